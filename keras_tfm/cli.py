@@ -1,0 +1,230 @@
+"""The `keras-tfm` command: a thin shell over the library."""
+
+import argparse
+import dataclasses
+import itertools
+import logging
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from keras_tfm.evaluation import score_translations
+from keras_tfm.model import PRESETS
+from keras_tfm.recipes.recipe import Recipe
+from keras_tfm.recipes.run import train
+from keras_tfm.text.corpus import Corpus, read_aligned, read_table
+from keras_tfm.text.lines import read_lines, stream_lines
+from keras_tfm.translator import TextTooLongError, load_translator
+
+log = logging.getLogger("keras_tfm")
+
+_RECIPE_OPTIONS = {
+    "vocabulary_size": (int, "the most subwords"),
+    "batch_tokens": (int, "tokens in a batch"),
+    "learning_rate": (float, "the peak rate"),
+    "weight_decay": (float, "AdamW's weight decay"),
+    "dropout": (float, "the dropout rate"),
+    "r_drop": (float, "the weight of R-Drop; 0 is off"),
+    "sampled_share": (float, "the share of the run, from its start, on sampled subwords"),
+    "two_way_share": (float, "the share of the run, from its start, in both directions"),
+    "label_smoothing": (float, "default: 0.1"),
+    "accumulate": (int, "batches to a step (default: 1)"),
+    "average": (float, "keep a moving average of the weights, with this momentum"),
+    "patience": (int, "stop after so many validations without a new best"),
+    "seed": (int, "default: 0"),
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="keras-tfm", description="Train, run and export translators."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    encoding = argparse.ArgumentParser(add_help=False)
+    encoding.add_argument("--encoding", default="utf-8", help="of the input (default: utf-8)")
+    corpus = argparse.ArgumentParser(add_help=False, parents=[encoding])
+    corpus.add_argument("--source", metavar="FILE", help="sentences, one to a line")
+    corpus.add_argument("--target", metavar="FILE", help="their translations, line for line")
+    corpus.add_argument("--pairs", metavar="FILE", help="a TSV or CSV file, in place of those two")
+    corpus.add_argument(
+        "--columns", default="1,2", help="source and target, by number or name (default: 1,2)"
+    )
+    corpus.add_argument(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether the first row names the columns",
+    )
+    search = argparse.ArgumentParser(add_help=False)
+    search.add_argument("model", help="a .keras file; translate and evaluate take a .tflite too")
+    search.add_argument("--beam-size", type=int, help="1 is greedy (default: 4; 1 for export)")
+    search.add_argument("--length-penalty", type=float, help="default: 1.0")
+    search.add_argument(
+        "--max-length", type=int, help="the most tokens in a translation (default: 256)"
+    )
+
+    def command(name: str, run: Any, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, parents=parents, help=run.__doc__, description=run.__doc__)
+        sub.set_defaults(run=run)
+        return sub
+
+    sub = command("train", _train, corpus)
+    sub.add_argument("--out", required=True, metavar="FILE", help="the .keras file to write")
+    length = sub.add_mutually_exclusive_group()
+    length.add_argument("--minutes", type=float, help="about how long to take (default: 20)")
+    length.add_argument("--epochs", type=float, help="passes over the pairs")
+    length.add_argument("--steps", type=int, help="updates of the weights")
+    for side in ("source", "target", "pairs"):
+        sub.add_argument(
+            f"--validation-{side}", metavar="FILE", help="default: hold some pairs out"
+        )
+    sub.add_argument("--start-from", metavar="FILE", help="fine-tune this translator")
+    sub.add_argument(
+        "--overwrite", action="store_true", help="replace a finished model or another run"
+    )
+    sub.add_argument("--logs", metavar="FOLDER", help="write TensorBoard logs")
+    sub.add_argument(
+        "--save-seconds", type=float, default=60, help="between checkpoints (default: 60)"
+    )
+    settings = sub.add_argument_group("settings that otherwise follow from the data and the time")
+    settings.add_argument("--size", choices=PRESETS)
+    for name, (kind, meaning) in _RECIPE_OPTIONS.items():
+        settings.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N", help=meaning)
+
+    sub = command("translate", _translate, search, encoding)
+    sub.add_argument("file", nargs="?", default="-", help="default: standard input")
+
+    sub = command("evaluate", _evaluate, search, corpus)
+    sub.add_argument(
+        "--tokenize",
+        choices=("13a", "intl", "zh", "char", "none"),
+        help="sacreBLEU's; none for tokenized files",
+    )
+
+    sub = command("export", _export, search)
+    sub.add_argument("out", help="a .tflite file, or a folder for a SavedModel")
+    sub.add_argument(
+        "--quantize", choices=("int8", "float16"), help="for .tflite (default: float32)"
+    )
+    sub.add_argument(
+        "--static", action="store_true", help="fixed shapes and no loop, for GPU and NPU delegates"
+    )
+    sub.add_argument("--max-source-length", type=int, help="the most tokens in an input")
+    return parser
+
+
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def _search_options(args: argparse.Namespace) -> dict[str, Any]:
+    return _given(args, "beam_size", "length_penalty", "max_length")
+
+
+def _corpus(args: argparse.Namespace, prefix: str = "") -> Corpus:
+    source, target, pairs = (getattr(args, prefix + name) for name in ("source", "target", "pairs"))
+    if pairs and not (source or target):
+        columns = [int(c) if c.strip().isdigit() else c for c in args.columns.split(",")]
+        return read_table(pairs, columns, header=args.header, encoding=args.encoding)
+    if source and target and not pairs:
+        return read_aligned(source, target, encoding=args.encoding)
+    flag = f"--{prefix.replace('_', '-')}"
+    raise ValueError(f"Give either {flag}source and {flag}target, or {flag}pairs.")
+
+
+def _train(args: argparse.Namespace) -> None:
+    """Train a translator. The same command resumes an interrupted run."""
+    has_validation = args.validation_source or args.validation_target or args.validation_pairs
+    train(
+        _corpus(args),
+        args.out,
+        validation=_corpus(args, "validation_") if has_validation else None,
+        recipe=Recipe(**_given(args, *(field.name for field in dataclasses.fields(Recipe)))),
+        **_given(args, "minutes", "epochs", "start_from", "overwrite", "logs", "save_seconds"),
+    )
+
+
+def _translations(
+    args: argparse.Namespace, name: str, lines: Iterable[tuple[int, str]], chunk_size: int = 1024
+) -> Iterator[list[str]]:
+    """Translates numbered lines a chunk at a time, and names any that is too long or was cut."""
+    translator = load_translator(args.model)
+    translator.candidates([], **_search_options(args))  # checks the settings
+    iterator = iter(lines)
+    while chunk := list(itertools.islice(iterator, chunk_size)):
+        try:
+            found = translator.candidates(
+                [text for _, text in chunk], n_best=1, **_search_options(args)
+            )
+        except TextTooLongError as error:
+            raise ValueError(f"{name}, line {chunk[error.index][0]}, {error.reason}") from error
+        for (number, _), (best,) in zip(chunk, found, strict=True):
+            if best.cut:
+                log.warning(
+                    "%s, line %d: the translation reached the length limit and is cut short.",
+                    name,
+                    number,
+                )
+        yield [" ".join(best.text.split()) for (best,) in found]
+
+
+def _translate(args: argparse.Namespace) -> None:
+    """Write one line of translation for each line of input."""
+    if args.file == "-":
+        name, lines = (
+            "standard input",
+            stream_lines(sys.stdin.buffer, "standard input", args.encoding),
+        )
+    else:
+        name, lines = args.file, read_lines(args.file, args.encoding)
+    hidden = True if args.file == "-" or sys.stdout.isatty() else None
+    with tqdm(unit=" lines", disable=hidden) as bar:
+        for texts in _translations(args, name, enumerate(lines, 1)):
+            sys.stdout.buffer.write("".join(f"{text}\n" for text in texts).encode())
+            sys.stdout.buffer.flush()
+            bar.update(len(texts))
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    """Print BLEU and chrF against reference translations."""
+    corpus = _corpus(args)
+    rows = list(corpus.numbered())
+    translations: list[str] = []
+    with tqdm(total=len(rows), unit=" lines", disable=None) as bar:
+        for texts in _translations(args, corpus.name, (row[:2] for row in rows)):
+            translations += texts
+            bar.update(len(texts))
+    scores = score_translations(translations, [row[2] for row in rows], args.tokenize)
+    print(
+        f"BLEU {scores.bleu:.2f}\nchrF {scores.chrf:.2f}\n{len(rows)} sentences; {scores.signature}"
+    )
+
+
+def _export(args: argparse.Namespace) -> None:
+    """Write a .tflite file or a SavedModel that takes text and gives text."""
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(record.getMessage(), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    log.handlers, log.propagate = [_AboveTheBar()], False
+    log.setLevel(logging.INFO)
+    try:
+        args.run(args)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flushes again
+        return 141
+    except KeyboardInterrupt as error:
+        log.error("Interrupted. %s", error)
+        return 130
+    except (ValueError, OSError, ImportError, FloatingPointError) as error:
+        log.error("keras-tfm: error: %s", error)
+        return 1
+    return 0

@@ -1,0 +1,1 @@
+"""Search over a step function, and the compiled generation that runs it."""

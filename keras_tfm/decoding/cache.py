@@ -1,0 +1,93 @@
+"""A stack of decoder blocks as a step function for the search."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from keras import ops
+
+from keras_tfm.backend import Tensor
+from keras_tfm.decoding.search import pick
+from keras_tfm.layers.blocks import DecoderCache, TransformerDecoderBlock
+from keras_tfm.layers.equation import MASKED_SCORE
+
+
+class DecoderState(NamedTuple):
+    caches: tuple[DecoderCache, ...]
+    ancestry: Tensor  # [batch, width, slots]: 0 at a hypothesis's own tokens, else MASKED_SCORE
+    encoder_bias: tuple[Tensor, ...]  # [batch, 1, 1, source length]; empty without padding
+
+
+@dataclass(frozen=True)
+class CachedDecoder:
+    """A step function for `tfm.search` that runs decoder blocks with a key/value cache.
+
+    The hypotheses of a row are its queries. They share the encoder's keys and values, and one
+    cache in which each sees only its own ancestors, so a beam never copies or reorders it.
+
+    Args:
+        blocks: Built `TransformerDecoderBlock`s, in order.
+        embed: `embed(tokens, positions)` gives the first block's input. `tokens` is
+            `[batch, width]` and `positions` is `[1, 1]`.
+        project: Turns the last block's output into logits.
+
+    >>> table = keras.layers.ReversibleEmbedding(20, 8)
+    >>> position, block = tfm.SinusoidalPositionEmbedding(), tfm.TransformerDecoderBlock(num_heads=2)
+    >>> _ = block(position(table(np.array([[2]]))))
+    >>> step = tfm.CachedDecoder(
+    ...     [block],
+    ...     embed=lambda tokens, positions: position(table(tokens), positions=positions),
+    ...     project=lambda x: table(x, reverse=True),
+    ... )
+    >>> state = step.start(batch_size=1, width=3, max_length=5)
+    >>> tuple(tfm.search(step, state, tfm.Beam(3), batch_size=1, max_length=5).ids.shape)
+    (1, 3, 5)
+    """
+
+    blocks: Sequence[TransformerDecoderBlock]
+    embed: Callable[[Tensor, Tensor], Tensor]
+    project: Callable[[Tensor], Tensor]
+
+    def start(
+        self,
+        batch_size: Tensor,
+        width: int,
+        max_length: Tensor,
+        encoder_sequence: Tensor | None = None,
+        encoder_padding_mask: Tensor | None = None,
+    ) -> DecoderState:
+        """The state before the first step, for `width` hypotheses a row."""
+        slots = max_length * width
+        encoder_bias: tuple[Tensor, ...] = ()
+        if encoder_padding_mask is not None:
+            real = ops.cast(encoder_padding_mask, "bool")
+            encoder_sequence = ops.where(ops.expand_dims(real, -1), encoder_sequence, 0)
+            encoder_bias = (ops.where(ops.expand_dims(real, (1, 2)), 0.0, MASKED_SCORE),)
+        return DecoderState(
+            tuple(block.start_cache(batch_size, slots, encoder_sequence) for block in self.blocks),
+            ops.zeros((batch_size, width, slots), "float32") + MASKED_SCORE,
+            encoder_bias,
+        )
+
+    def __call__(
+        self, tokens: Tensor, parents: Tensor, index: Tensor, state: DecoderState
+    ) -> tuple[Tensor, DecoderState]:
+        width, slots = tokens.shape[1], ops.shape(state.ancestry)[-1]
+        own_slots = ops.expand_dims(ops.arange(width, dtype="int32") + index * width, 1)
+        inherited = state.ancestry if width == 1 else pick(state.ancestry, parents)
+        ancestry = ops.where(ops.equal(ops.arange(slots, dtype="int32"), own_slots), 0.0, inherited)
+
+        positions = ops.reshape(index, (1, 1))
+        x = self.embed(tokens, positions)
+        caches = []
+        for block, cache in zip(self.blocks, state.caches, strict=True):
+            x, cache = block.step(
+                x,
+                cache,
+                slot=index * width,
+                positions=positions,
+                own_bias=ops.expand_dims(ancestry, 1),
+                encoder_bias=state.encoder_bias[0] if state.encoder_bias else None,
+            )
+            caches.append(cache)
+        return self.project(x), DecoderState(tuple(caches), ancestry, state.encoder_bias)

@@ -1,0 +1,139 @@
+"""The decoding loop. It knows no model, and its shapes are static, so XLA and LiteRT can run it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from keras import ops
+
+from keras_tfm.backend import Tensor
+from keras_tfm.ids import DEFAULT_IDS, SpecialIds
+
+IMPOSSIBLE = -1e30
+
+StepFunction = Callable[[Tensor, Tensor, Tensor, Any], tuple[Tensor, Any]]
+
+
+class Hypotheses(NamedTuple):
+    """What a search found, best first."""
+
+    ids: Tensor  # [batch, width, max_length]: tokens, the end token, then padding
+    scores: Tensor  # [batch, width]
+    cut: Tensor  # [batch]: the best hypothesis was still going at max_length
+    stopped: Tensor  # [batch]: a larger max_length would change nothing
+
+
+class Frontier(NamedTuple):
+    """The hypotheses that are being extended."""
+
+    ids: Tensor  # [batch, width, max_length]
+    log_probs: Tensor  # [batch, width]
+    tokens: Tensor  # [batch, width]: the newest token of each
+    parents: Tensor  # [batch, width]: which hypothesis of the last step each extends
+    done: Tensor  # [batch]
+
+
+class Strategy(Protocol):
+    """Chooses tokens from logits. `notes` is whatever else it must carry between steps."""
+
+    @property
+    def width(self) -> int: ...
+
+    def start(self, frontier: Frontier) -> Any: ...
+
+    def advance(
+        self, frontier: Frontier, notes: Any, logits: Tensor, index: Tensor, special: SpecialIds
+    ) -> tuple[Frontier, Any]: ...
+
+    def result(self, frontier: Frontier, notes: Any) -> Hypotheses: ...
+
+
+def search(
+    step: StepFunction,
+    state: Any,
+    strategy: Strategy,
+    *,
+    batch_size: Tensor,
+    max_length: Tensor,
+    special_ids: SpecialIds = DEFAULT_IDS,
+) -> Hypotheses:
+    """Decodes with any step function, until every row has ended or is `max_length` long.
+
+    Args:
+        step: `step(tokens, parents, index, state) -> (logits, state)`. `tokens` is
+            `[batch, width]`, where the width is the beam size or 1, and starts as the start
+            token. Hypothesis `j` extends hypothesis `parents[:, j]` of the call before, so
+            reorder any state that hypotheses have with `tfm.pick(x, parents)`. The logits are
+            `[batch, width, vocabulary]`.
+        state: Nested tensors whose shapes stay the same.
+        strategy: `tfm.Greedy()`, `tfm.Beam(...)` or `tfm.Sample(...)`.
+
+    The padding id is never generated.
+
+    >>> def count_down(tokens, parents, index, state):
+    ...     return keras.ops.one_hot(keras.ops.zeros_like(tokens) + 5 - index, 8), state
+    >>> found = tfm.search(count_down, (), tfm.Greedy(), batch_size=1, max_length=4)
+    >>> keras.ops.convert_to_numpy(found.ids).tolist()
+    [[[5, 4, 3, 0]]]
+    """
+    shape = (batch_size, strategy.width)
+    zeros = ops.zeros(shape, "int32")
+    # Hypotheses start out alike, so only the first may be extended.
+    is_first = ops.equal(zeros + ops.arange(strategy.width, dtype="int32"), 0)
+    frontier = Frontier(
+        ids=ops.zeros((*shape, max_length), "int32") + special_ids.pad,
+        log_probs=ops.cast(ops.where(is_first, 0.0, IMPOSSIBLE), "float32"),
+        tokens=zeros + special_ids.start,
+        parents=zeros,
+        done=ops.not_equal(zeros[:, 0], 0),
+    )
+
+    def unfinished(index: Tensor, frontier: Frontier, notes: Any, state: Any) -> Tensor:
+        return ops.logical_and(index < max_length, ops.logical_not(ops.all(frontier.done)))
+
+    def advance(index: Tensor, frontier: Frontier, notes: Any, state: Any) -> tuple[Any, ...]:
+        logits, state = step(frontier.tokens, frontier.parents, index, state)
+        logits = ops.cast(logits, "float32")
+        return index + 1, *strategy.advance(frontier, notes, logits, index, special_ids), state
+
+    start = (ops.convert_to_tensor(0, "int32"), frontier, strategy.start(frontier), state)
+    _, frontier, notes, _ = ops.while_loop(unfinished, advance, start)
+    return strategy.result(frontier, notes)
+
+
+def pick(x: Tensor, choices: Tensor) -> Tensor:
+    """`x[b, choices[b, j]]` for `x` of shape `[batch, n, ...]` and `choices` of `[batch, m]`.
+
+    >>> keras.ops.convert_to_numpy(tfm.pick(np.array([[7, 8]]), np.array([[1, 1]]))).tolist()
+    [[8, 8]]
+    """
+    batch, count, *rest = ops.shape(x)
+    if x.shape[0] == 1:
+        return ops.take(x, choices[0], axis=1)
+    # One flat gather: take_along_axis would broadcast the indices to the size of the result.
+    offsets = ops.expand_dims(ops.arange(batch, dtype="int32") * count, 1)
+    return ops.take(ops.reshape(x, (batch * count, *rest)), offsets + choices, axis=0)
+
+
+def with_prompt(step: StepFunction, prompt: Tensor, pad_id: int = DEFAULT_IDS.pad) -> StepFunction:
+    """A step function whose outputs begin with `prompt`, `[batch, length]` padded on the right.
+
+    The prompt's tokens count towards `max_length` and have probability one.
+
+    >>> def uniform(tokens, parents, index, state):
+    ...     return keras.ops.zeros((1, 1, 8)), state
+    >>> step = tfm.with_prompt(uniform, np.array([[6, 7]]))
+    >>> found = tfm.search(step, (), tfm.Greedy(), batch_size=1, max_length=2)
+    >>> keras.ops.convert_to_numpy(found.ids).tolist()
+    [[[6, 7]]]
+    """
+    padded = ops.pad(ops.cast(prompt, "int32"), [[0, 0], [0, 1]], constant_values=pad_id)
+
+    def prompted(tokens: Tensor, parents: Tensor, index: Tensor, state: Any) -> tuple[Tensor, Any]:
+        logits, state = step(tokens, parents, index, state)
+        column = ops.minimum(index, ops.shape(padded)[1] - 1)
+        forced = ops.reshape(ops.take(padded, column, axis=1), (-1, 1, 1))
+        is_forced = ops.equal(ops.arange(logits.shape[-1], dtype="int32"), forced)
+        allowed = ops.logical_or(is_forced, ops.equal(forced, pad_id))
+        return ops.where(allowed, ops.cast(logits, "float32"), IMPOSSIBLE), state
+
+    return prompted

@@ -1,0 +1,231 @@
+"""Ways to choose the next token: greedy, beam search and sampling."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from keras import ops
+
+from keras_tfm.backend import Tensor
+from keras_tfm.checks import check_count
+from keras_tfm.decoding.search import IMPOSSIBLE, Frontier, Hypotheses, pick
+from keras_tfm.ids import SpecialIds
+
+MAX_BEAM_SIZE = 1024
+
+
+def normalized(log_probs: Tensor, lengths: Tensor, length_penalty: float) -> Tensor:
+    """A score: the log-probability divided by length to the power `length_penalty`."""
+    return log_probs / ops.power(ops.cast(lengths, "float32"), float(length_penalty))
+
+
+def _check_penalty(length_penalty: float) -> None:
+    if not (math.isfinite(length_penalty) and abs(length_penalty) <= 5):
+        raise ValueError(f"`length_penalty` must be from -5 to 5; got {length_penalty!r}.")
+
+
+def _likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The `count` largest logits, their ids, and the log of the softmax's denominator."""
+    values, tokens = ops.top_k(logits, min(count, logits.shape[-1]))
+    peak = values[:, :, :1]
+    log_total = peak + ops.log(ops.sum(ops.exp(logits - peak), axis=-1, keepdims=True))
+    return values, ops.cast(tokens, "int32"), log_total
+
+
+def _write(ids: Tensor, index: Tensor, tokens: Tensor) -> Tensor:
+    here = ops.equal(ops.arange(ops.shape(ids)[-1], dtype="int32"), index)
+    return ops.where(here, tokens, ids)
+
+
+def _is_possible(log_probs: Tensor) -> Tensor:
+    return log_probs > IMPOSSIBLE / 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Greedy:
+    """Takes the likeliest token at each step. `length_penalty` changes only the score.
+
+    >>> tfm.Greedy().width
+    1
+    """
+
+    length_penalty: float = 1.0
+
+    def __post_init__(self) -> None:
+        _check_penalty(self.length_penalty)
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def start(self, frontier: Frontier) -> Tensor:
+        return ops.zeros_like(frontier.tokens)  # the lengths
+
+    def choose(self, logits: Tensor, index: Tensor, special: SpecialIds) -> tuple[Tensor, Tensor]:
+        """The next tokens and their log-probabilities, both `[batch, 1]`."""
+        values, tokens, log_total = _likeliest(logits, 2)
+        banned = ops.equal(tokens[:, :, 0], special.banned)
+        value = ops.where(banned, values[:, :, 1], values[:, :, 0])
+        return ops.where(banned, tokens[:, :, 1], tokens[:, :, 0]), value - log_total[:, :, 0]
+
+    def advance(
+        self, frontier: Frontier, notes: Tensor, logits: Tensor, index: Tensor, special: SpecialIds
+    ) -> tuple[Frontier, Tensor]:
+        tokens, log_probs = self.choose(logits, index, special)
+        done = ops.expand_dims(frontier.done, 1)
+        tokens = ops.where(done, special.pad, tokens)
+        frontier = frontier._replace(
+            ids=_write(frontier.ids, index, ops.expand_dims(tokens, -1)),
+            log_probs=frontier.log_probs + ops.where(done, 0, log_probs),
+            tokens=tokens,
+            done=ops.logical_or(frontier.done, ops.equal(tokens[:, 0], special.end)),
+        )
+        return frontier, ops.where(done, notes, index + 1)
+
+    def result(self, frontier: Frontier, notes: Tensor) -> Hypotheses:
+        scores = normalized(frontier.log_probs, notes, self.length_penalty)
+        return Hypotheses(frontier.ids, scores, ops.logical_not(frontier.done), frontier.done)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample(Greedy):
+    """Draws each token from the model's distribution. Scores are the model's own.
+
+    Args:
+        draws: Uniform numbers in [0, 1), `[batch, max_length]`: one for each token. Taking
+            them from outside gives the same text on every backend.
+        temperature: Divides the logits; above 0.
+        top_k: Keeps only so many of the likeliest tokens.
+        top_p: Then keeps the fewest likeliest tokens whose probabilities add up to this.
+
+    >>> tfm.Sample(draws=np.random.default_rng(0).random((2, 16)), top_p=0.9).width
+    1
+    """
+
+    draws: Tensor
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.temperature < math.inf:
+            raise ValueError(f"`temperature` must be positive; got {self.temperature!r}.")
+        if self.top_k is not None:
+            check_count("top_k", self.top_k)
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            raise ValueError(f"`top_p` must be above 0 and at most 1; got {self.top_p!r}.")
+
+    def choose(self, logits: Tensor, index: Tensor, special: SpecialIds) -> tuple[Tensor, Tensor]:
+        log_probs = ops.log_softmax(logits[:, 0])
+        size = logits.shape[-1]
+        tokens = ops.zeros_like(log_probs, "int32") + ops.arange(size, dtype="int32")
+        values = ops.where(ops.equal(tokens, special.banned), IMPOSSIBLE, log_probs)
+        if self.top_k or self.top_p:
+            values, tokens = ops.top_k(values, min(self.top_k or size, size))
+        peak = ops.max(values, axis=-1, keepdims=True)
+        shares = ops.softmax((values - peak) / max(self.temperature, 1e-6))
+        if self.top_p:
+            shares = ops.where(ops.cumsum(shares, axis=-1) - shares < self.top_p, shares, 0)
+
+        # Inverts the distribution function. Rounding must not select a token with no share.
+        reach = ops.cumsum(shares, axis=-1)
+        draw = ops.expand_dims(ops.take(ops.cast(self.draws, "float32"), index, axis=1), 1)
+        passed = ops.logical_and(reach - shares <= draw * reach[:, -1:], shares > 0)
+        ranks = ops.arange(values.shape[-1], dtype="int32")
+        chosen = ops.max(ops.where(passed, ranks, 0), axis=-1, keepdims=True)
+        return ops.cast(pick(tokens, chosen), "int32"), pick(values, chosen)
+
+
+class _Finished(NamedTuple):
+    ids: Tensor  # [batch, size, max_length]
+    scores: Tensor  # [batch, size], best first
+
+
+@dataclass(frozen=True)
+class Beam:
+    """Beam search, with a pool of live hypotheses and a pool of finished ones.
+
+    A hypothesis finishes when its end token would have earned a place in the beam. A row stops
+    once `size` have finished and no live one scores above the best of them.
+
+    >>> tfm.Beam(4, length_penalty=0.6).width
+    4
+    """
+
+    size: int
+    length_penalty: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_count("beam_size", self.size, MAX_BEAM_SIZE)
+        _check_penalty(self.length_penalty)
+
+    @property
+    def width(self) -> int:
+        return self.size
+
+    def start(self, frontier: Frontier) -> _Finished:
+        return _Finished(frontier.ids, ops.zeros_like(frontier.log_probs) + IMPOSSIBLE)
+
+    def advance(
+        self,
+        frontier: Frontier,
+        notes: _Finished,
+        logits: Tensor,
+        index: Tensor,
+        special: SpecialIds,
+    ) -> tuple[Frontier, _Finished]:
+        # Two spare candidates a hypothesis, since the end and the padding do not extend it.
+        values, tokens, log_total = _likeliest(logits, self.size + 2)
+        base = frontier.log_probs - log_total[:, :, 0]
+        stops = ops.logical_or(ops.equal(tokens, special.end), ops.equal(tokens, special.pad))
+        totals = ops.where(stops, IMPOSSIBLE, ops.expand_dims(base, -1) + values)
+        flat = (-1, self.size * values.shape[-1])
+        log_probs, chosen = ops.top_k(ops.reshape(totals, flat), self.size)
+        chosen = ops.cast(chosen, "int32")
+        parents = chosen // values.shape[-1]
+        tokens = pick(ops.reshape(tokens, flat), chosen)
+
+        is_last = ops.equal(index + 1, ops.shape(frontier.ids)[-1])
+        ended = base + logits[:, :, special.end]
+        admitted = ops.logical_and(ended >= log_probs[:, -1:], _is_possible(ended))
+        # At the limit, a row that has any whole hypothesis fills its pool with whole ones.
+        has_any = ops.logical_or(_is_possible(notes.scores[:, 0]), ops.any(admitted, axis=1))
+        closing = ops.expand_dims(ops.logical_and(is_last, has_any), 1)
+        admitted = ops.logical_or(admitted, ops.logical_and(closing, _is_possible(ended)))
+        admitted = ops.logical_and(admitted, ops.expand_dims(ops.logical_not(frontier.done), 1))
+        scores = ops.where(admitted, normalized(ended, index + 1, self.length_penalty), IMPOSSIBLE)
+        finished = self._keep_best(
+            notes, _Finished(_write(frontier.ids, index, special.end), scores)
+        )
+
+        best_live = normalized(log_probs[:, 0], index + 1, self.length_penalty)
+        is_full = _is_possible(finished.scores[:, -1])
+        settled = ops.logical_and(is_full, finished.scores[:, 0] >= best_live)
+        settled = ops.logical_or(settled, ops.logical_not(_is_possible(log_probs[:, 0])))
+        done = ops.logical_or(frontier.done, ops.logical_and(settled, ops.logical_not(is_last)))
+        ids = _write(pick(frontier.ids, parents), index, ops.expand_dims(tokens, -1))
+        return Frontier(ids, ops.maximum(log_probs, IMPOSSIBLE), tokens, parents, done), finished
+
+    def _keep_best(self, old: _Finished, new: _Finished) -> _Finished:
+        scores, kept = ops.top_k(ops.concatenate([old.scores, new.scores], axis=1), self.size)
+        ids = ops.concatenate([old.ids, new.ids], axis=1)
+        return _Finished(pick(ids, ops.cast(kept, "int32")), scores)
+
+    def result(self, frontier: Frontier, notes: _Finished) -> Hypotheses:
+        live = normalized(frontier.log_probs, ops.shape(frontier.ids)[-1], self.length_penalty)
+        live = ops.where(_is_possible(frontier.log_probs), live, IMPOSSIBLE)
+        has_any = _is_possible(notes.scores[:, :1])
+        scores = ops.where(has_any, notes.scores, live)
+        return Hypotheses(
+            ids=ops.where(ops.expand_dims(has_any, -1), notes.ids, frontier.ids),
+            scores=ops.where(_is_possible(scores), scores, -math.inf),
+            cut=ops.logical_and(ops.logical_not(frontier.done), live[:, 0] > notes.scores[:, 0]),
+            stopped=frontier.done,
+        )
+
+
+def best_first(beam_size: int, length_penalty: float = 1.0) -> Greedy | Beam:
+    """The search for a beam size. A beam of one finds what `Greedy` does, with more work."""
+    beam = Beam(beam_size, length_penalty)
+    return beam if beam_size > 1 else Greedy(length_penalty=length_penalty)

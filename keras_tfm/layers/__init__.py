@@ -1,0 +1,1 @@
+"""The layers of the paper, and the parts that they are made of."""

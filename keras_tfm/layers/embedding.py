@@ -1,0 +1,60 @@
+"""Ids to vectors and vectors to logits (section 3.4)."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_tfm.backend import Shape, Tensor
+from keras_tfm.layers.composite import Composite
+
+
+@keras.saving.register_keras_serializable("keras_tfm")
+class TokenEmbedding(Composite):
+    """Embeds ids and masks `pad_id`. With `reverse=True`, turns vectors into logits.
+
+    An id outside the vocabulary gives NaN. Compiled code cannot raise, and would otherwise
+    use the nearest row.
+    """
+
+    def __init__(
+        self, vocabulary_size: int, width: int, pad_id: int, tied: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.vocabulary_size = vocabulary_size
+        self.width = width
+        self.pad_id = pad_id
+        self.tied = tied
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        # Once scaled by sqrt(width), the embeddings start with a variance of one.
+        initializer = keras.initializers.RandomNormal(stddev=self.width**-0.5)
+        self.table = self.add_sublayer(
+            "table",
+            keras.layers.ReversibleEmbedding,
+            (None, None),
+            input_dim=self.vocabulary_size,
+            output_dim=self.width,
+            tie_weights=self.tied,
+            embeddings_initializer=initializer,
+        )
+        self.table.supports_masking = True  # or it warns of a mask that this layer passes on
+
+    def call(self, inputs: Tensor, reverse: bool = False) -> Tensor:
+        if reverse:
+            return self.table(inputs, reverse=True)
+        ids = ops.clip(inputs, 0, self.vocabulary_size - 1)
+        poison = ops.cast(ops.where(ops.equal(ids, inputs), 0.0, float("nan")), self.compute_dtype)
+        return self.table(ids) + ops.expand_dims(poison, -1)
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
+        is_ids = keras.backend.is_int_dtype(inputs.dtype)
+        return ops.not_equal(inputs, self.pad_id) if is_ids else previous_mask
+
+    def compute_output_spec(self, inputs: Tensor, reverse: bool = False) -> keras.KerasTensor:
+        width = self.vocabulary_size if reverse else self.width
+        return keras.KerasTensor((*inputs.shape[:2], width), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("vocabulary_size", "width", "pad_id", "tied")
+        return super().get_config() | {name: getattr(self, name) for name in names}

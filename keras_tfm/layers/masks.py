@@ -1,0 +1,135 @@
+"""Which queries may attend to which keys. True always means "may attend"."""
+
+import functools
+from typing import NamedTuple
+
+import keras
+from keras import ops
+
+from keras_tfm.backend import Shape, Tensor
+from keras_tfm.checks import sizes_agree
+
+
+def all_of(*masks: Tensor | None) -> Tensor | None:
+    """The conjunction of the masks that are given."""
+    given = [mask for mask in masks if mask is not None]
+    return functools.reduce(ops.logical_and, given) if given else None
+
+
+def _as_boolean(name: str, mask: Tensor) -> Tensor:
+    if keras.backend.is_float_dtype(mask.dtype):
+        raise ValueError(
+            f"`{name}` must be boolean or 0/1 integers, where True means 'may attend'; got "
+            f"{ops.dtype(mask)}. Additive floats belong in `attention_bias`."
+        )
+    return ops.cast(mask, "bool")
+
+
+def _check_per_token(name: str, x: Tensor, sequence: Tensor) -> None:
+    batch, length = sequence.shape[0], sequence.shape[-2]
+    shape = tuple(x.shape)
+    if len(shape) != 2 or not (
+        (shape[0] == 1 or sizes_agree(shape[0], batch)) and sizes_agree(shape[1], length)
+    ):
+        raise ValueError(
+            f"`{name}` must have shape [batch, length] = {batch, length}; got {shape}."
+        )
+
+
+def padding_of(sequence: Tensor, **masks: Tensor | None) -> Tensor | None:
+    """Checks the `[batch, length]` masks of one sequence and combines them."""
+    given = {name: mask for name, mask in masks.items() if mask is not None}
+    for name, mask in given.items():
+        _check_per_token(name, mask, sequence)
+    return all_of(*(_as_boolean(name, mask) for name, mask in given.items()))
+
+
+def per_score(name: str, x: Tensor | None, scores_shape: Shape) -> Tensor | None:
+    """Checks a mask or bias against `[batch, heads, queries, keys]` and gives it that rank."""
+    if x is None:
+        return None
+    shape = tuple(x.shape)
+    full = (shape[0], 1, *shape[1:]) if len(shape) == 3 else shape
+    if len(full) != 4 or not all(
+        size == 1 or sizes_agree(size, wanted)
+        for size, wanted in zip(full, scores_shape, strict=True)
+    ):
+        hint = " Rank 2 is ambiguous: use x[:, None, :] for padding, or x[None] for one pattern."
+        raise ValueError(
+            f"`{name}` must have shape [batch, queries, keys] or [batch, heads, queries, keys] "
+            f"= {tuple(scores_shape)}, where an axis of 1 broadcasts; got {shape}."
+            + (hint if len(shape) == 2 else "")
+        )
+    return ops.expand_dims(x, 1) if len(shape) == 3 else x
+
+
+def explicit_mask(mask: Tensor | None, scores_shape: Shape) -> Tensor | None:
+    """A caller's `attention_mask`, checked, as booleans of rank 4."""
+    mask = per_score("attention_mask", mask, scores_shape)
+    return None if mask is None else _as_boolean("attention_mask", mask)
+
+
+def segment_pair(
+    query: Tensor, key: Tensor, query_segments: Tensor | None, key_segments: Tensor | None
+) -> tuple[Tensor, Tensor] | None:
+    """Checks the segment ids of both sides."""
+    if query_segments is None and key_segments is None:
+        return None
+    if query_segments is None or key_segments is None:
+        raise ValueError("Segment ids are needed for both the queries and the keys; got one side.")
+    _check_per_token("query_segment_ids", query_segments, query)
+    _check_per_token("key_segment_ids", key_segments, key)
+    return query_segments, key_segments
+
+
+def clear_padding(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Zeroes padded positions: a NaN there would survive being multiplied by a zero weight."""
+    if mask is None:
+        return x
+    return ops.where(ops.expand_dims(mask, -1 if len(x.shape) == 3 else (1, -1)), x, 0)
+
+
+class AttentionMask(NamedTuple):
+    """The parts of a mask, kept apart so that a long input never needs the whole square."""
+
+    real_queries: Tensor | None = None  # [batch, queries]
+    real_keys: Tensor | None = None  # [batch, keys]
+    segments: tuple[Tensor, Tensor] | None = None  # [batch, queries], [batch, keys]
+    explicit: Tensor | None = None  # [batch, heads, queries, keys]
+    causal: bool = False
+
+    def keys_in_use(self) -> Tensor | None:
+        """`[batch, keys]`: False for padding, also where only `explicit` marks it."""
+        if self.explicit is None:
+            return self.real_keys
+        return all_of(self.real_keys, ops.any(self.explicit, axis=(1, 2)))
+
+    def dense(self, queries: Tensor, keys: Tensor, rows: Tensor | None = None) -> Tensor | None:
+        """The mask of all queries, or of those numbered in `rows`, with the rank of the scores."""
+
+        def of_rows(x: Tensor, axis: int) -> Tensor:
+            return x if rows is None or x.shape[axis] == 1 else ops.take(x, rows, axis=axis)
+
+        def down(x: Tensor) -> Tensor:
+            return ops.expand_dims(of_rows(x, 1), (1, 3))
+
+        def across(x: Tensor) -> Tensor:
+            return ops.expand_dims(x, (1, 2))
+
+        parts = []
+        if self.real_keys is not None:
+            parts.append(across(self.real_keys))
+        if self.real_queries is not None:
+            parts.append(down(self.real_queries))
+        if self.segments is not None:
+            parts.append(ops.equal(down(self.segments[0]), across(self.segments[1])))
+        if self.explicit is not None:
+            parts.append(of_rows(self.explicit, 2))
+        if self.causal:
+            parts.append(down(last_positions(queries, keys)) >= across(last_positions(keys, keys)))
+        return all_of(*parts)
+
+
+def last_positions(count: Tensor, length: Tensor) -> Tensor:
+    """`[1, count]`: where queries stand among `length` keys. The last query is at the last key."""
+    return ops.expand_dims(ops.arange(count, dtype="int32") + (length - count), 0)

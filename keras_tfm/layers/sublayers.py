@@ -1,0 +1,82 @@
+"""The feed-forward network (section 3.3) and the wrapper around every sublayer (3.1)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from keras_tfm.backend import Shape, Tensor
+from keras_tfm.layers.composite import Composite
+from keras_tfm.layers.dense_options import DenseOptions
+from keras_tfm.layers.dropout import HashDropout
+
+NORMALIZATIONS = {"layer": keras.layers.LayerNormalization, "rms": keras.layers.RMSNormalization}
+
+
+class FeedForward(Composite):
+    """FFN(x) = activation(x W1 + b1) W2 + b2. A gate multiplies the activation by x W3 + b3."""
+
+    def __init__(
+        self,
+        intermediate_dim: int,
+        activation: Callable[[Tensor], Tensor],
+        gated: bool,
+        **kwargs: Any,
+    ) -> None:
+        dense_options = DenseOptions.pop_from(kwargs)
+        super().__init__(**kwargs)
+        self.dense_options = dense_options
+        self.intermediate_dim = intermediate_dim
+        self.activation = activation
+        self.gated = gated
+        self.supports_masking = True
+
+    def build(self, shape: Shape) -> None:
+        def dense(name: str, shape: Shape, units: int | None) -> keras.layers.Dense:
+            options = self.dense_options.for_layer(name)
+            return self.add_sublayer(name, keras.layers.Dense, shape, units=units, **options)
+
+        self.intermediate_dense = dense("intermediate_dense", shape, self.intermediate_dim)
+        if self.gated:
+            self.gate_dense = dense("gate_dense", shape, self.intermediate_dim)
+        inner_shape = (*shape[:-1], self.intermediate_dim)
+        if isinstance(self.activation, keras.layers.Layer) and not self.activation.built:
+            self.activation(keras.KerasTensor((None, 1, self.intermediate_dim)))
+        self.output_dense = dense("output_dense", inner_shape, shape[-1])
+
+    def call(self, x: Tensor) -> Tensor:
+        hidden = self.activation(self.intermediate_dense(x))
+        return self.output_dense(hidden * self.gate_dense(x) if self.gated else hidden)
+
+
+class Residual(Composite):
+    """LayerNorm(x + Dropout(Sublayer(x))), or x + Dropout(Sublayer(LayerNorm(x))) in pre-norm.
+
+    Use it as `residual(x, sublayer(residual.enter(x)))`.
+    """
+
+    def __init__(
+        self,
+        normalization: str,
+        epsilon: float,
+        normalize_first: bool,
+        dropout: float,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.normalization = normalization
+        self.epsilon = epsilon
+        self.normalize_first = normalize_first
+        self.dropout = self.add_sublayer("dropout", HashDropout, rate=dropout)
+        self.supports_masking = True
+
+    def build(self, x_shape: Shape) -> None:
+        kind = NORMALIZATIONS[self.normalization]
+        self.norm = self.add_sublayer("norm", kind, x_shape, epsilon=self.epsilon)
+
+    def enter(self, x: Tensor) -> Tensor:
+        return self.norm(x) if self.normalize_first else x
+
+    def call(self, x: Tensor, update: Tensor, training: bool | None = None) -> Tensor:
+        x = x + self.dropout(update, training=training)
+        return x if self.normalize_first else self.norm(x)

@@ -1,0 +1,1 @@
+"""From sentence pairs to a saved translator, with settings that follow from the data."""

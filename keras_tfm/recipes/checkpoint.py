@@ -1,0 +1,63 @@
+"""Everything that a run needs in order to go on, in one file that is replaced atomically."""
+
+import dataclasses
+import json
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_tfm.backend import to_numpy
+from keras_tfm.files import FORMAT_VERSION, check_format_version, replacing
+
+
+@dataclass
+class Checkpoint:
+    request: dict[str, Any]  # the data's digest and the settings as they were asked for
+    recipe: dict[str, Any]  # the settings in full, with the number of steps
+    tokenizer: dict[str, Any] | None  # its config; None when fine-tuning
+    step: int = 0
+    best_bleu: float = -1.0
+    best_step: int = 0
+    stale_validations: int = 0
+    best_weights: list[np.ndarray] = field(default_factory=list)
+    variables: list[np.ndarray] = field(default_factory=list)
+
+    def capture(self, model: keras.Model) -> None:
+        self.variables = [to_numpy(variable.value) for variable in _state_of(model)]
+
+    def restore(self, model: keras.Model) -> None:
+        for variable, value in zip(_state_of(model), self.variables, strict=True):
+            variable.assign(value)
+
+    def save(self, path: Path) -> None:
+        facts = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
+        arrays = {}
+        for group in ("best_weights", "variables"):
+            arrays |= {f"{group}_{index}": array for index, array in enumerate(facts[group])}
+            facts[group] = len(facts[group])
+        record = json.dumps(facts | {"format_version": FORMAT_VERSION}).encode()
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez(file, facts=np.frombuffer(record, "uint8"), **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        try:
+            with np.load(path) as file:
+                facts = json.loads(file["facts"].tobytes())
+                for group in ("best_weights", "variables"):
+                    facts[group] = [file[f"{group}_{index}"] for index in range(facts[group])]
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise ValueError(
+                f"{path} is not a checkpoint, or is damaged. Delete it to start again."
+            ) from error
+        check_format_version(facts.pop("format_version"))
+        return cls(**facts)
+
+
+def _state_of(model: keras.Model) -> list[keras.Variable]:
+    """The weights, the dropout seeds, and the optimizer's moments and step."""
+    return [*model.variables, *model.optimizer.variables]

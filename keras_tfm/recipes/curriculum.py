@@ -1,0 +1,90 @@
+"""Which batch each step of a run trains on."""
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import keras
+
+from keras_tfm.recipes.data import Sides, TrainingText
+from keras_tfm.training.packing import Batch, PackedPairs
+from keras_tfm.training.sequences import TokenSequences
+from keras_tfm.translator import Translator
+
+_MOST_SAMPLED_PAIRS = 500_000
+
+
+class Curriculum(keras.utils.PyDataset):
+    """The batches of a run from batch `start` onwards, as one long epoch of one shape.
+
+    A run opens in both directions (Ding et al. 2021), goes on with sampled subwords (Kudo 2018)
+    and ends on the subwords that translation will see. A batch depends only on its number, so a
+    resumed run sees what an unbroken one would.
+    """
+
+    def __init__(
+        self, text: TrainingText, plain: Sides, translator: Translator, recipe: Any
+    ) -> None:
+        super().__init__()
+        self.start = 0
+        self.total = recipe.steps * recipe.accumulate
+        pack = functools.partial(
+            PackedPairs,
+            batch_tokens=recipe.batch_tokens,
+            seed=recipe.seed,
+            special_ids=translator.model.special_ids,
+        )
+        self.plain = pack(*plain)
+        if recipe.two_way_share:
+            self.plain = pack(*plain, row_length=max(self.plain.row_lengths))
+        pack = functools.partial(pack, row_length=self.plain.row_lengths, rows=self.plain.rows)
+
+        self._phases = []  # each with the batch at which it ends
+        varied = plain
+        if recipe.sampled_share:
+            # Each copy is seen at least twice before more of them would help.
+            epochs = self.total * recipe.sampled_share / len(self.plain)
+            copies = min(math.ceil(epochs / 2), math.ceil(_MOST_SAMPLED_PAIRS / len(plain[0])))
+            varied = _sampled(text, translator, self.plain.row_lengths, copies, recipe.seed)
+            varied = varied if len(varied[0]) else plain
+        if recipe.two_way_share:
+            both = (TokenSequences.joined(*varied), TokenSequences.joined(*varied[::-1]))
+            self._phases.append((pack(*both), round(self.total * recipe.two_way_share)))
+        if recipe.sampled_share > recipe.two_way_share:
+            self._phases.append((pack(*varied), round(self.total * recipe.sampled_share)))
+        self._phases.append((self.plain, self.total))
+
+    @property
+    def fill(self) -> float:
+        """The share of the run's positions that hold real tokens."""
+        spans = itertools.pairwise([0, *(end for _, end in self._phases)])
+        fills = (
+            data.fill * (end - start)
+            for (data, _), (start, end) in zip(self._phases, spans, strict=True)
+        )
+        return sum(fills) / self.total
+
+    def __len__(self) -> int:
+        return self.total - self.start
+
+    def __getitem__(self, index: int) -> Batch:
+        number, phase_start = self.start + index, 0
+        for data, end in self._phases:
+            if number < end:
+                return data.batch(*divmod(number - phase_start, len(data)))
+            phase_start = end
+        raise IndexError(index)
+
+
+def _sampled(
+    text: TrainingText, translator: Translator, limits: tuple[int, int], copies: int, seed: int
+) -> Sides:
+    """Copies of the corpus, each split into subwords anew. A sample too long for a row is left out."""
+    sides = TokenSequences(), TokenSequences()
+    seeds = itertools.count(seed)
+    tokenizers = translator.tokenizer, translator.target_tokenizer
+    source, target = (lambda texts, t=t: t.sample(texts, seed=next(seeds)) for t in tokenizers)
+    for _ in range(copies):
+        text.encode(source, target, limits, into=sides)
+    return sides

@@ -1,0 +1,1 @@
+"""Reading corpora, and turning text into ids and back."""

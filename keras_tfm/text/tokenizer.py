@@ -1,0 +1,162 @@
+"""Subwords from sentencepiece, with settings that can also run inside a `.tflite` file."""
+
+import base64
+import io
+import random
+import re
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import sentencepiece
+
+from keras_tfm.backend import to_numpy
+from keras_tfm.checks import check_count
+from keras_tfm.ids import DEFAULT_IDS, UNKNOWN_ID, check_ids
+from keras_tfm.text.normalization import ESCAPED_MARK, SPACE_MARK, as_table, normalization_rules
+
+_MOST_TRAINING_TEXTS = 200_000
+_MOST_TRAINING_BYTES = 4096  # of one text
+
+
+def text_list(name: str, texts: Iterable[str]) -> list[str]:
+    """The texts as a list of plain strings, or an error that names the first that is not one."""
+    checked = []
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise TypeError(f"`{name}` must be strings; item {index} is {text!r:.60}.")
+        checked.append(str(text))
+    return checked
+
+
+@keras.saving.register_keras_serializable("keras_tfm")
+class Tokenizer:
+    """Turns text into subword ids and back. Make one with `Tokenizer.train`.
+
+    Decoding gives back any text, up to composed accents and tidied white space: a character
+    that is not in the vocabulary becomes its UTF-8 bytes.
+
+    >>> tokenizer = tfm.Tokenizer.train(["A dog runs.", "Ein Hund rennt."], vocabulary_size=300)
+    >>> tokenizer.decode(tokenizer.encode(["A  dog, 一只狗。"]))
+    ['A dog, 一只狗。']
+    """
+
+    special_ids = DEFAULT_IDS
+
+    def __init__(self, proto: bytes) -> None:
+        self.proto = proto
+        self.processor = sentencepiece.SentencePieceProcessor(model_proto=proto)
+
+    @classmethod
+    def train(cls, texts: Iterable[str], vocabulary_size: int = 8000) -> "Tokenizer":
+        """Learns a unigram vocabulary from the texts, or from a sample of 200,000 of them.
+
+        `vocabulary_size` counts 4 special ids and 256 bytes. It is an upper limit: little text
+        gives fewer pieces.
+        """
+        check_count("vocabulary_size", vocabulary_size)
+        if isinstance(texts, str):
+            raise TypeError(
+                "`texts` must be a list or another iterable of strings; got one string."
+            )
+        sample = [
+            text.encode()[:_MOST_TRAINING_BYTES].decode(errors="ignore")
+            for text in text_list("texts", _sample(texts))
+            if text.strip()
+        ]
+        if not sample:
+            raise ValueError("There is no text to learn a vocabulary from.")
+        for coverage in (1.0, 0.9995, 0.995, 0.98):  # Rare characters can be spelled in bytes.
+            try:
+                return cls(_train(sample, vocabulary_size, coverage))
+            except RuntimeError as error:
+                needed = re.search(r"smaller than required_chars. \d+ vs (\d+)", str(error))
+                if not needed:
+                    raise ValueError(f"No vocabulary could be learned: {error}") from error
+        raise ValueError(
+            f"`vocabulary_size` must be at least {needed and needed[1]} for this text, to hold "
+            f"4 special ids, 256 bytes and its common characters; got {vocabulary_size}."
+        )
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.processor.get_piece_size()
+
+    def encode(self, texts: str | Iterable[str]) -> Any:
+        """A list of ids for each text, or one list for one string, without start or end."""
+        if isinstance(texts, str):
+            return self.processor.encode(texts.encode())
+        encoded = [text.encode() for text in text_list("texts", texts)]
+        # Starting a pool of threads takes longer than encoding a few texts.
+        return self.processor.encode(encoded, num_threads=1 if len(encoded) < 256 else -1)
+
+    def sample(self, texts: Iterable[str], *, alpha: float = 0.3, seed: int = 0) -> list[list[int]]:
+        """Like `encode`, with each text split at random: the more so, the lower `alpha` is."""
+        sentencepiece.set_random_generator_seed(seed)
+        options = {"enable_sampling": True, "alpha": alpha, "nbest_size": -1}
+        checked = text_list("texts", texts)
+        # sentencepiece seeds each thread's generator once, so this needs a fresh thread.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(self.processor.encode, checked, num_threads=1, **options).result()
+
+    def decode(self, ids: Any) -> Any:
+        """A text for each list of ids, or one text for one list. Each stops at its end token."""
+        rows = ids if isinstance(ids, list | tuple) else to_numpy(ids)
+        if len(rows) and np.ndim(rows[0]) > 0:
+            return [self.decode(row) for row in rows]
+        row = np.asarray(rows)
+        check_ids("ids", row, self.vocabulary_size)
+        tokens = [*row.astype(int).tolist(), self.special_ids.end]
+        return self.processor.decode(tokens[: tokens.index(self.special_ids.end)]) or ""
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        """The subword that each id stands for."""
+        return [self.processor.id_to_piece(int(id_)) for id_ in ids]
+
+    def get_config(self) -> dict[str, Any]:
+        return {"proto": base64.b64encode(self.proto).decode()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Tokenizer":
+        return cls(base64.b64decode(config["proto"]))
+
+
+def _sample(texts: Iterable[str]) -> list[str]:
+    """A reservoir sample, the same each time."""
+    kept: list[str] = []
+    chance = random.Random(0)
+    for seen, text in enumerate(texts):
+        if seen < _MOST_TRAINING_TEXTS:
+            kept.append(text)
+        elif (slot := int(chance.random() * (seen + 1))) < _MOST_TRAINING_TEXTS:
+            kept[slot] = text
+    return kept
+
+
+def _train(texts: list[str], vocabulary_size: int, coverage: float) -> bytes:
+    model = io.BytesIO()
+    with tempfile.TemporaryDirectory() as folder:
+        forward, backward = Path(folder, "forward.tsv"), Path(folder, "backward.tsv")
+        forward.write_text(as_table(normalization_rules()))
+        backward.write_text(as_table({ESCAPED_MARK: SPACE_MARK}))
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(texts),
+            model_writer=model,
+            model_type="unigram",
+            vocab_size=vocabulary_size,
+            hard_vocab_limit=False,
+            byte_fallback=True,
+            character_coverage=coverage,
+            normalization_rule_tsv=str(forward),
+            denormalization_rule_tsv=str(backward),
+            pad_id=DEFAULT_IDS.pad,
+            unk_id=UNKNOWN_ID,
+            bos_id=DEFAULT_IDS.start,
+            eos_id=DEFAULT_IDS.end,
+            minloglevel=2,
+        )
+    return model.getvalue()

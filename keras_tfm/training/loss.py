@@ -1,0 +1,161 @@
+"""Cross-entropy over real tokens, with the label smoothing of section 5.4."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_tfm.backend import Tensor, sum_over_replicas
+from keras_tfm.checks import check_rate, sizes_agree
+from keras_tfm.ids import DEFAULT_IDS, check_ids
+
+
+def checked_labels(y_true: Tensor, logits: Tensor) -> Tensor:
+    """The labels as int32, with the logits' shape less its last axis."""
+    labels = ops.convert_to_tensor(y_true)
+    if len(labels.shape) == len(logits.shape) and labels.shape[-1] == 1:
+        labels = ops.squeeze(labels, -1)
+    if len(labels.shape) != len(logits.shape) - 1 or not all(
+        map(sizes_agree, labels.shape, logits.shape)
+    ):
+        raise ValueError(
+            f"Labels must be ids of shape {tuple(logits.shape[:-1])}, like the logits without "
+            f"their last axis; got {tuple(labels.shape)}."
+        )
+    return ops.cast(labels, "int32")
+
+
+def token_weights(labels: Tensor, pad_id: int, sample_weight: Tensor | None = None) -> Tensor:
+    """0 for padding, and 1 or the weight of its row or token elsewhere."""
+    weights = ops.cast(ops.not_equal(labels, pad_id), "float32")
+    if sample_weight is None:
+        return weights
+    sample_weight = ops.cast(sample_weight, "float32")
+    for _ in range(len(weights.shape) - len(sample_weight.shape)):
+        sample_weight = ops.expand_dims(sample_weight, -1)
+    return weights * sample_weight
+
+
+def cross_entropy(labels: Tensor, logits: Tensor, pad_id: int, smoothing: float = 0.0) -> Tensor:
+    """Each token's loss in float32: 0 for padding, and NaN for a label out of range."""
+    size = logits.shape[-1]
+    real = ops.not_equal(labels, pad_id)
+    labels = ops.where(real, labels, 0)
+    check_ids("labels", labels, size)
+    logits = ops.where(ops.expand_dims(real, -1), ops.cast(logits, "float32"), 0)
+    ids = ops.clip(labels, 0, size - 1)
+
+    @ops.custom_gradient
+    def losses(logits: Tensor) -> tuple[Tensor, Any]:
+        log_total = ops.logsumexp(logits, axis=-1)
+        flat_ids = ops.reshape(ids, (-1, 1))
+        chosen = ops.take_along_axis(ops.reshape(logits, (-1, size)), flat_ids, axis=1)
+        loss = log_total - (1 - smoothing) * ops.reshape(chosen, ops.shape(ids))
+        if smoothing:
+            loss = loss - smoothing * ops.mean(logits, axis=-1)
+
+        # Softmax less target is one pass over the logits; automatic differentiation takes four.
+        def gradient(*args: Tensor, upstream: Tensor | None = None) -> Tensor:
+            upstream = args[0] if upstream is None else upstream
+            is_label = ops.equal(ops.arange(size, dtype="int32"), ops.expand_dims(ids, -1))
+            target = ops.where(is_label, 1 - smoothing + smoothing / size, smoothing / size)
+            softmax = ops.exp(logits - ops.expand_dims(log_total, -1))
+            return (softmax - target) * ops.expand_dims(upstream, -1)
+
+        return loss, gradient
+
+    in_range = ops.where(ops.equal(ids, labels), 1.0, float("nan"))
+    return ops.where(real, losses(logits) * in_range, 0)
+
+
+@keras.saving.register_keras_serializable("keras_tfm")
+class TokenLoss(keras.losses.Loss):
+    """The mean cross-entropy of logits `[batch, length, vocabulary]` over real labels.
+
+    The mean is over the whole batch, also where replicas share it. A `sample_weight`, for each
+    row or each token, multiplies the losses.
+
+    Args:
+        label_smoothing: The share of each target that is spread over the whole vocabulary.
+        pad_id: The label that marks padding. It may lie outside the vocabulary, as -100 does.
+        reduction: "mean", "sum" or None.
+
+    >>> round(float(tfm.TokenLoss()(np.array([[5, 3, 0]]), np.zeros((1, 3, 8)))), 4)  # log 8
+    2.0794
+    """
+
+    def __init__(
+        self,
+        label_smoothing: float = 0.0,
+        *,
+        pad_id: int = DEFAULT_IDS.pad,
+        reduction: str | None = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name, reduction=reduction, dtype="float32")
+        check_rate("label_smoothing", label_smoothing)
+        self.label_smoothing = label_smoothing
+        self.pad_id = pad_id
+
+    def __call__(
+        self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        logits = ops.convert_to_tensor(y_pred)
+        labels = checked_labels(y_true, logits)
+        return self._reduce(self.call(labels, logits), labels, sample_weight)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return cross_entropy(y_true, y_pred, self.pad_id, self.label_smoothing)
+
+    def _reduce(self, losses: Tensor, labels: Tensor, sample_weight: Tensor | None) -> Tensor:
+        weights = token_weights(labels, self.pad_id, sample_weight)
+        if self.reduction in (None, "none"):
+            return losses * weights
+        total = ops.sum(losses * weights)
+        if self.reduction == "sum":
+            return total
+        if self.reduction != "mean_with_sample_weight":
+            weights = token_weights(labels, self.pad_id)
+        return ops.divide_no_nan(total, sum_over_replicas(ops.sum(weights)))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "label_smoothing": self.label_smoothing,
+            "pad_id": self.pad_id,
+        }
+
+
+@keras.saving.register_keras_serializable("keras_tfm")
+class RDropLoss(TokenLoss):
+    """`TokenLoss` with R-Drop (Liang et al. 2021), for `Transformer`.
+
+    In training the model sees each batch twice, under different dropout. The loss is the mean of
+    the two cross-entropies plus `weight` times the sum of the two KL divergences between the
+    passes. A step costs twice as much; it pays in long runs on little data. `evaluate` reports
+    the plain `TokenLoss`.
+
+    >>> model = tfm.Transformer(20, hidden_dim=8, num_layers=1, num_heads=2)
+    >>> model.compile("adam", loss=tfm.RDropLoss(label_smoothing=0.1))
+    """
+
+    def __init__(
+        self, label_smoothing: float = 0.0, *, weight: float = 1.25, **kwargs: Any
+    ) -> None:
+        super().__init__(label_smoothing, **kwargs)
+        if not weight >= 0:
+            raise ValueError(f"`weight` must not be negative; got {weight!r}.")
+        self.weight = weight
+
+    def disagreement(
+        self, y_true: Tensor, logits: Tensor, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        """`weight * (KL(p || q) + KL(q || p))`, where rows 2i and 2i + 1 are p and q."""
+        labels = checked_labels(y_true, logits)[::2]
+        passes = ops.reshape(ops.cast(logits, "float32"), (-1, 2, *ops.shape(logits)[1:]))
+        log_p, log_q = ops.unstack(ops.log_softmax(passes), axis=1)
+        divergences = ops.sum((ops.exp(log_p) - ops.exp(log_q)) * (log_p - log_q), axis=-1)
+        weights = None if sample_weight is None else sample_weight[::2]
+        return self.weight * self._reduce(divergences, labels, weights)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"weight": self.weight}

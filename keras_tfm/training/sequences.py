@@ -1,0 +1,105 @@
+"""Many lists of ids, stored flat."""
+
+import itertools
+from array import array
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from keras_tfm.ids import DEFAULT_IDS, SpecialIds
+
+IdLists = Iterable[Sequence[int]]
+
+
+class TokenSequences:
+    """Lists of ids in four bytes a token, so that a corpus need not be Python objects."""
+
+    def __init__(self, sequences: IdLists = ()) -> None:
+        self._ids = array("i")
+        self._lengths = array("i")
+        self.extend(sequences)
+
+    @classmethod
+    def joined(cls, *parts: "TokenSequences") -> "TokenSequences":
+        whole = cls()
+        for part in parts:
+            whole._ids += part._ids
+            whole._lengths += part._lengths
+        return whole
+
+    def extend(self, sequences: IdLists) -> None:
+        iterator = iter(sequences)
+        while chunk := list(itertools.islice(iterator, 4096)):
+            try:
+                lengths = list(map(len, chunk))
+                self._ids.extend(array("i", list(itertools.chain.from_iterable(chunk))))
+            except TypeError as error:
+                raise TypeError(
+                    "Expected lists of whole-number ids, as `tokenizer.encode` gives; "
+                    f"got {chunk[0]!r:.60}."
+                ) from error
+            self._lengths.extend(lengths)
+
+    @property
+    def ids(self) -> np.ndarray:
+        return np.frombuffer(self._ids, "int32")
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.frombuffer(self._lengths, "int32")
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+
+def checked_pairs(
+    sources: IdLists | TokenSequences, targets: IdLists | TokenSequences, special: SpecialIds
+) -> tuple[TokenSequences, TokenSequences]:
+    """Both sides in compact form. They must be equally many, and hold no special id."""
+    first, second = (
+        x if isinstance(x, TokenSequences) else TokenSequences(x) for x in (sources, targets)
+    )
+    if len(first) != len(second) or not len(first):
+        raise ValueError(
+            "Expected as many sources as targets, and at least one; "
+            f"got {len(first)} and {len(second)}."
+        )
+    for name, side in (("source", first), ("target", second)):
+        for kind, value in special._asdict().items():
+            if (side.ids == value).any():
+                pair = np.searchsorted(
+                    np.cumsum(side.lengths), (side.ids == value).argmax(), "right"
+                )
+                raise ValueError(
+                    f"The {name} of pair {pair} holds the {kind} id, {value}. Pass ids without "
+                    "padding, start or end, as `tokenizer.encode` gives them."
+                )
+    return first, second
+
+
+def with_end(sequences: IdLists, special: SpecialIds) -> np.ndarray:
+    """`[batch, longest + 1]`: each list, the end token, then padding."""
+    flat = sequences if isinstance(sequences, TokenSequences) else TokenSequences(sequences)
+    columns = np.arange(flat.lengths.max(initial=0) + 1)
+    padded = np.where(columns == flat.lengths[:, None], special.end, special.pad).astype("int32")
+    padded[columns < flat.lengths[:, None]] = flat.ids
+    return padded
+
+
+def pad_pairs(
+    sources: IdLists, targets: IdLists, special_ids: SpecialIds = DEFAULT_IDS
+) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+    """`((source_ids, decoder_input_ids), labels)` for `fit`, one pair to a row.
+
+    Sources and labels get the end token. The decoder's input is the start token, then the target.
+
+    >>> (source, decoder_input), labels = tfm.pad_pairs([[5, 6], [7]], [[8], [9, 4]])
+    >>> source.tolist(), decoder_input.tolist(), labels.tolist()
+    ([[5, 6, 3], [7, 3, 0]], [[2, 8, 0], [2, 9, 4]], [[8, 3, 0], [9, 4, 3]])
+    """
+    source_ids, labels = (
+        with_end(x, special_ids) for x in checked_pairs(sources, targets, special_ids)
+    )  # type: ignore[arg-type]
+    shifted = np.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=special_ids.start)
+    shifted[:, 1:][labels[:, :-1] == special_ids.end] = special_ids.pad
+    return (source_ids, shifted), labels

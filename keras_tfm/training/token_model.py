@@ -1,0 +1,122 @@
+"""What `Transformer` changes about `compile`, `fit` and `evaluate`. The loops stay Keras's."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_tfm import backend
+from keras_tfm.backend import Tensor
+from keras_tfm.ids import SpecialIds, check_ids
+from keras_tfm.training.accumulation import Accumulated
+from keras_tfm.training.loss import RDropLoss, checked_labels, token_weights
+from keras_tfm.training.packing import PackedPairs
+
+
+class TokenModel(keras.Model):
+    """Logs the loss as a mean over real tokens, and checks ids before compiled code sees them."""
+
+    vocabulary_size: int
+    target_vocabulary_size: int
+    special_ids: SpecialIds
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.token_mean = keras.metrics.Mean(name="token_mean", dtype="float32")
+
+    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **kwargs: Any) -> None:
+        """Keras's `compile`. On TensorFlow it uses XLA on a CPU too, which is much faster."""
+        metrics = keras.tree.flatten([loss, kwargs.get("metrics"), kwargs.get("weighted_metrics")])
+        for part in metrics:
+            if getattr(part, "pad_id", self.special_ids.pad) != self.special_ids.pad:
+                raise ValueError(
+                    f"{type(part).__name__} has `pad_id={part.pad_id}`, but the model pads with "
+                    f"{self.special_ids.pad}."
+                )
+        wants_default = kwargs.get("jit_compile", "auto") == "auto" and not kwargs.get(
+            "run_eagerly"
+        )
+        if wants_default and backend.prefers_xla():
+            kwargs["jit_compile"] = True
+        super().compile(optimizer, loss, **kwargs)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        if training and isinstance(self.loss, RDropLoss):
+            loss = self._loss_of_two_passes(x, y, sample_weight)
+        else:
+            loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        one_hot = len(y.shape) == 3 and y.shape[-1] != 1
+        labels = ops.argmax(y, axis=-1) if one_hot else checked_labels(y, y_pred)
+        tokens = ops.sum(token_weights(labels, self.special_ids.pad))
+        self.token_mean.update_state(backend.sum_over_replicas(ops.stop_gradient(loss)), tokens)
+        return loss
+
+    def _loss_of_two_passes(self, x: Any, y: Tensor, sample_weight: Tensor | None) -> Tensor:
+        """One pass over a doubled batch. A compiler removes Keras's own, now unused, pass."""
+        x, y, sample_weight = keras.tree.map_structure(
+            lambda part: None if part is None else ops.repeat(part, 2, axis=0),
+            (x, y, sample_weight),
+        )
+        logits = self(x, training=True)
+        loss = super().compute_loss(x, y, logits, sample_weight, True)
+        return loss + self.loss.disagreement(y, logits, sample_weight)
+
+    def get_metrics_result(self) -> dict[str, Tensor]:
+        results = super().get_metrics_result()
+        # Keras's own figure weights each batch by its rows.
+        results["loss"] = results.pop("token_mean")
+        return results
+
+    def fit(
+        self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any
+    ) -> keras.callbacks.History:
+        self._check_data(x, y)
+        if isinstance(x, Accumulated):
+            kwargs["shuffle"] = False
+        if self.compiled and not self.optimizer.built:
+            # Variables that are made inside TensorFlow's trace cost a second trace.
+            with backend.strategy_scope(self):
+                self.optimizer.build(self.trainable_variables)
+        return super().fit(x, y, *args, **kwargs)
+
+    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._check_data(x, y)
+        return super().evaluate(x, y, *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check_data(x)
+        return super().predict(x, *args, **kwargs)
+
+    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._check_data(x, y)
+        return super().train_on_batch(x, y, *args, **kwargs)
+
+    def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._check_data(x, y)
+        return super().test_on_batch(x, y, *args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        self._check_data(x)
+        return super().predict_on_batch(x)
+
+    def _check_data(self, x: Any, y: Any = None) -> None:
+        """Datasets and generators cannot be read ahead; there a bad id gives a NaN loss."""
+        x = x.batches if isinstance(x, Accumulated) and isinstance(x.batches, PackedPairs) else x
+        if isinstance(x, PackedPairs):
+            if x.special_ids != self.special_ids:
+                raise ValueError(
+                    f"The data uses {x.special_ids}, but the model {self.special_ids}."
+                )
+            check_ids("sources", x.sides[0].ids, self.vocabulary_size)
+            check_ids("targets", x.sides[1].ids, self.target_vocabulary_size)
+        elif isinstance(x, list | tuple | dict | np.ndarray):
+            self.unpack_inputs(x)
+            check_ids("labels", y, self.target_vocabulary_size)

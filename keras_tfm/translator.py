@@ -1,0 +1,219 @@
+"""A model and its tokenizer together: text in, text out."""
+
+import json
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_tfm.checks import check_count
+from keras_tfm.decoding.generation import MAX_LENGTH
+from keras_tfm.files import FORMAT_VERSION, PathLike, check_format_version, replacing
+from keras_tfm.model import Transformer
+from keras_tfm.text.tokenizer import Tokenizer, text_list
+from keras_tfm.training.sequences import with_end
+
+MAX_TEXT_CHARACTERS = 100_000
+
+
+class Translation(NamedTuple):
+    """One candidate. `cut` says that the search reached `max_length` before it had ended."""
+
+    text: str
+    score: float
+    cut: bool
+
+
+class TextTooLongError(ValueError):
+    """Item `index` of the texts is longer than the translator takes."""
+
+    def __init__(self, index: int, reason: str) -> None:
+        super().__init__(f"Text {index} {reason}")
+        self.index = index
+        self.reason = reason
+
+
+@keras.saving.register_keras_serializable("keras_tfm")
+class Translator(keras.Model):
+    """Translates text, and saves as one `.keras` file with the tokenizer inside.
+
+    Args:
+        model: A `Transformer`.
+        tokenizer: The tokenizer that the model was trained with.
+        target_tokenizer: The target's own, if the model has two vocabularies.
+        max_source_length: Longer texts are refused. In tokens, counting the end token.
+
+    >>> tokenizer = tfm.Tokenizer.train(["A dog runs.", "Ein Hund rennt."], vocabulary_size=300)
+    >>> model = tfm.Transformer(tokenizer.vocabulary_size, hidden_dim=8, num_layers=1, num_heads=2)
+    >>> translator = tfm.Translator(model, tokenizer)
+    >>> len(translator.candidates(["A dog runs."], beam_size=2, max_length=4)[0])
+    2
+    """
+
+    def __init__(
+        self,
+        model: Transformer,
+        tokenizer: Tokenizer,
+        target_tokenizer: Tokenizer | None = None,
+        *,
+        max_source_length: int = 256,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(model, Transformer):
+            raise TypeError(f"`model` must be a tfm.Transformer; got {type(model).__name__}.")
+        check_count("max_source_length", max_source_length, MAX_LENGTH)
+        self.model = model
+        self.tokenizer = tokenizer
+        self.target_tokenizer = target_tokenizer or tokenizer
+        self.max_source_length = max_source_length
+        _check_match("source", self.tokenizer, model.vocabulary_size, model)
+        _check_match("target", self.target_tokenizer, model.target_vocabulary_size, model)
+        self.built = True
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        """The model's logits for ids."""
+        return self.model(inputs, training=training)
+
+    def translate(self, texts: str | Iterable[str], **options: Any) -> Any:
+        """A translation for each text, or one for one string. Blank text gives "".
+
+        The options are those of `Transformer.generate`, but `beam_size` is 4 unless sampling.
+        Warns if a translation reached `max_length`; `candidates` says so for each.
+        """
+        if isinstance(texts, str):
+            return self.translate([texts], **options)[0]
+        best = [found[0] for found in self.candidates(texts, n_best=1, **options)]
+        if cut := [index for index, translation in enumerate(best) if translation.cut]:
+            warnings.warn(
+                f"{len(cut)} of {len(best)} translations reached `max_length` and may be cut "
+                f"short; the first is of text {cut[0]}.",
+                stacklevel=2,
+            )
+        return [translation.text for translation in best]
+
+    def candidates(
+        self, texts: Iterable[str], *, n_best: int | None = None, **options: Any
+    ) -> list[list[Translation]]:
+        """For each text, its `n_best` translations (by default the whole beam), best first."""
+        sampling = any(options.get(name) is not None for name in ("temperature", "top_k", "top_p"))
+        options.setdefault("beam_size", 1 if sampling else 4)
+        if n_best is not None:
+            check_count("n_best", n_best, options["beam_size"])
+        sources = self.encode(texts)
+        rows = [row for row, ids in enumerate(sources) if ids]
+        source_ids = with_end([sources[row] for row in rows], self.model.special_ids)
+        found = self.model.hypotheses(source_ids, **options)
+        results = [[Translation("", 0.0, False)] for _ in sources]
+        for row, beam, scores, cut in zip(rows, found.ids, found.scores, found.cut, strict=True):
+            if np.isnan(scores[0]):
+                raise ValueError("The model gives NaN; its training must have diverged.")
+            results[row] = [
+                Translation(self.target_tokenizer.decode(ids), float(score), bool(cut))
+                for ids, score in zip(beam[:n_best], scores, strict=False)
+                if score > -np.inf
+            ]
+        return results
+
+    def score(
+        self, sources: Iterable[str], targets: Iterable[str], *, length_penalty: float = 1.0
+    ) -> np.ndarray:
+        """The model's score for each given pair: higher is likelier."""
+        special = self.model.special_ids
+        source_ids = with_end(self.encode(sources), special)
+        target_ids = with_end(_encode(self.target_tokenizer, targets, MAX_LENGTH), special)
+        return self.model.score(source_ids, target_ids, length_penalty=length_penalty)
+
+    def encode(self, texts: Iterable[str]) -> list[list[int]]:
+        """The ids of source texts, none of which may be longer than `max_source_length`."""
+        return _encode(self.tokenizer, texts, self.max_source_length)
+
+    def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
+        """Writes one `.keras` file, without the optimizer. A failure leaves an older file whole."""
+        if not overwrite and Path(filepath).exists():
+            raise FileExistsError(f"{filepath} exists, and `overwrite` is False.")
+        bare = self.copy() if self.model.compiled else self
+        with replacing(filepath) as draft:
+            keras.saving.save_model(bare, draft, **kwargs)
+
+    def copy(self, **changes: Any) -> "Translator":
+        """The same translator around `model.copy(**changes)`."""
+        return Translator(
+            self.model.copy(**changes),
+            self.tokenizer,
+            self.target_tokenizer,
+            max_source_length=self.max_source_length,
+            name=self.name,
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        shared = self.target_tokenizer is self.tokenizer
+        parts = {
+            "model": self.model,
+            "tokenizer": self.tokenizer,
+            "target_tokenizer": None if shared else self.target_tokenizer,
+        }
+        return keras.saving.serialize_keras_object(parts) | {
+            "max_source_length": self.max_source_length,
+            "name": self.name,
+            "format_version": FORMAT_VERSION,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Translator":
+        config = dict(config)
+        check_format_version(config.pop("format_version"))
+        return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
+
+
+def load_translator(path: PathLike) -> Translator:
+    """`keras.models.load_model` in safe mode, with plain errors for a file that is not ours.
+
+    >>> tfm.load_translator("missing.keras")
+    Traceback (most recent call last):
+    FileNotFoundError: missing.keras does not exist, or is not a file.
+    """
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"{path} does not exist, or is not a file.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            config = json.loads(archive.read("config.json"))
+    except (zipfile.BadZipFile, KeyError, ValueError) as error:
+        raise ValueError(f"{path} is not a .keras file, or is cut short or damaged.") from error
+    if config.get("registered_name") != keras.saving.get_registered_name(Translator):
+        raise ValueError(f"{path} holds a {config.get('class_name')}, not a keras-tfm Translator.")
+    check_format_version(config["config"]["format_version"])
+    try:
+        return keras.models.load_model(path, compile=False, safe_mode=True)
+    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, OSError) as error:
+        raise ValueError(f"{path} is damaged: {error!s:.200}") from error
+
+
+def _check_match(side: str, tokenizer: Tokenizer, size: int, model: Transformer) -> None:
+    if tokenizer.vocabulary_size != size or tokenizer.special_ids != model.special_ids:
+        raise ValueError(
+            f"The {side} tokenizer does not match the model: it has a vocabulary of "
+            f"{tokenizer.vocabulary_size} with {tokenizer.special_ids}, and the model one of "
+            f"{size} with {model.special_ids}."
+        )
+
+
+def _encode(tokenizer: Tokenizer, texts: Iterable[str], limit: int) -> list[list[int]]:
+    texts = text_list("texts", [texts] if isinstance(texts, str) else texts)
+    for index, text in enumerate(texts):
+        if len(text) > MAX_TEXT_CHARACTERS:
+            reason = (
+                f"is too long: {len(text):,} characters, for a limit of {MAX_TEXT_CHARACTERS:,}."
+            )
+            raise TextTooLongError(index, reason)
+    encoded = tokenizer.encode(texts)
+    for index, ids in enumerate(encoded):
+        if len(ids) >= limit:
+            reason = f"is too long: {len(ids) + 1:,} tokens, for a limit of {limit:,}."
+            raise TextTooLongError(index, f"{reason} Split it into sentences.")
+    return encoded
