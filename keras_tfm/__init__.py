@@ -1,25 +1,25 @@
 """The Transformer of "Attention Is All You Need" as Keras layers, from text files to a phone."""
 
+from keras_tfm import quiet  # noqa: F401
 from keras_tfm.decoding.cache import CachedDecoder
 from keras_tfm.decoding.search import Hypotheses, pick, search, with_prompt
 from keras_tfm.decoding.strategies import Beam, Greedy, Sample
+from keras_tfm.evaluation import score_translations
 from keras_tfm.ids import SpecialIds
 from keras_tfm.layers.attention import MultiHeadAttention, ScaledDotProductAttention
 from keras_tfm.layers.blocks import TransformerDecoderBlock, TransformerEncoderBlock
 from keras_tfm.layers.positions import SinusoidalPositionEmbedding
 from keras_tfm.model import Transformer
+from keras_tfm.recipes.recipe import Recipe
+from keras_tfm.recipes.run import train
+from keras_tfm.text.corpus import read_aligned, read_table
 from keras_tfm.text.tokenizer import Tokenizer
+from keras_tfm.training.accumulation import Accumulated
 from keras_tfm.training.loss import RDropLoss, TokenLoss
 from keras_tfm.training.metrics import Perplexity, TokenAccuracy, TokenCrossentropy
 from keras_tfm.training.packing import PackedPairs
 from keras_tfm.training.schedule import WarmupSchedule
 from keras_tfm.training.sequences import pad_pairs
-from keras_tfm.translator import Translation, Translator
-from keras_tfm.translator import load_translator
-from keras_tfm.training.accumulation import Accumulated
-from keras_tfm.recipes.run import train
-from keras_tfm.recipes.recipe import Recipe
-from keras_tfm.text.corpus import read_aligned, read_table
-from keras_tfm.evaluation import score_translations
+from keras_tfm.translator import Translation, Translator, load_translator
 
 __version__ = "0.1.0"

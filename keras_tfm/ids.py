@@ -20,11 +20,6 @@ class SpecialIds(NamedTuple):
     start: int = 2
     end: int = 3
 
-    @property
-    def banned(self) -> int:
-        """The id that is never generated: padding, unless it also ends a sentence."""
-        return -1 if self.pad == self.end else self.pad
-
 
 DEFAULT_IDS = SpecialIds()
 

@@ -1,9 +1,11 @@
 """Ways to choose the next token: greedy, beam search and sampling."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from keras import ops
 
 from keras_tfm.backend import Tensor
@@ -12,6 +14,7 @@ from keras_tfm.decoding.search import IMPOSSIBLE, Frontier, Hypotheses, pick
 from keras_tfm.ids import SpecialIds
 
 MAX_BEAM_SIZE = 1024
+_GROUP = 64
 
 
 def normalized(log_probs: Tensor, lengths: Tensor, length_penalty: float) -> Tensor:
@@ -24,12 +27,34 @@ def _check_penalty(length_penalty: float) -> None:
         raise ValueError(f"`length_penalty` must be from -5 to 5; got {length_penalty!r}.")
 
 
-def _likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The `count` largest logits, their ids, and the log of the softmax's denominator."""
-    values, tokens = ops.top_k(logits, min(count, logits.shape[-1]))
-    peak = values[:, :, :1]
+def _largest(logits: Tensor, offsets: Tensor, banned: Iterable[int]) -> tuple[Tensor, ...]:
+    """The best continuations of `[batch, width, vocabulary]` logits, as many as the width.
+
+    Returns their log-probabilities added to their parent's `offsets`, their parents, their
+    tokens, and for each hypothesis what must be added to a logit to give such a total.
+
+    A top-k of the whole vocabulary would cost more than the model does. The best k tokens lie
+    in the k groups of tokens with the largest maxima, and a maximum is cheap.
+    """
+    width, size = logits.shape[1:]
+    peak = ops.max(logits, axis=-1, keepdims=True)
     log_total = peak + ops.log(ops.sum(ops.exp(logits - peak), axis=-1, keepdims=True))
-    return values, ops.cast(tokens, "int32"), log_total
+    base = ops.expand_dims(offsets, -1) - log_total
+
+    groups = math.ceil(size / _GROUP)
+    ban = np.zeros(groups * _GROUP, "float32")
+    ban[[*banned, *range(size, len(ban))]] = IMPOSSIBLE
+    if len(ban) > size:
+        logits = ops.pad(logits, [[0, 0], [0, 0], [0, len(ban) - size]])
+    allowed = ops.reshape(logits + ops.convert_to_tensor(ban), (-1, width * groups, _GROUP))
+    maxima = ops.reshape(ops.max(allowed, axis=-1), (-1, width, groups)) + base
+    best_groups = ops.cast(ops.top_k(ops.reshape(maxima, (-1, width * groups)), width)[1], "int32")
+
+    finalists = pick(allowed, best_groups) + pick(base, best_groups // groups)
+    totals, chosen = ops.top_k(ops.reshape(finalists, (-1, width * _GROUP)), width)
+    chosen = ops.cast(chosen, "int32")
+    flat = pick(best_groups, chosen // _GROUP) * _GROUP + chosen % _GROUP
+    return totals, flat // len(ban), ops.minimum(flat % len(ban), size - 1), base[:, :, 0]
 
 
 def _write(ids: Tensor, index: Tensor, tokens: Tensor) -> Tensor:
@@ -63,10 +88,9 @@ class Greedy:
 
     def choose(self, logits: Tensor, index: Tensor, special: SpecialIds) -> tuple[Tensor, Tensor]:
         """The next tokens and their log-probabilities, both `[batch, 1]`."""
-        values, tokens, log_total = _likeliest(logits, 2)
-        banned = ops.equal(tokens[:, :, 0], special.banned)
-        value = ops.where(banned, values[:, :, 1], values[:, :, 0])
-        return ops.where(banned, tokens[:, :, 1], tokens[:, :, 0]), value - log_total[:, :, 0]
+        zeros = ops.zeros_like(logits[:, :, 0])
+        log_probs, _, tokens, _ = _largest(logits, zeros, {special.pad} - {special.end})
+        return tokens, log_probs
 
     def advance(
         self, frontier: Frontier, notes: Tensor, logits: Tensor, index: Tensor, special: SpecialIds
@@ -120,7 +144,8 @@ class Sample(Greedy):
         log_probs = ops.log_softmax(logits[:, 0])
         size = logits.shape[-1]
         tokens = ops.zeros_like(log_probs, "int32") + ops.arange(size, dtype="int32")
-        values = ops.where(ops.equal(tokens, special.banned), IMPOSSIBLE, log_probs)
+        banned = -1 if special.pad == special.end else special.pad
+        values = ops.where(ops.equal(tokens, banned), IMPOSSIBLE, log_probs)
         if self.top_k or self.top_p:
             values, tokens = ops.top_k(values, min(self.top_k or size, size))
         peak = ops.max(values, axis=-1, keepdims=True)
@@ -175,17 +200,9 @@ class Beam:
         index: Tensor,
         special: SpecialIds,
     ) -> tuple[Frontier, _Finished]:
-        # Two spare candidates a hypothesis, since the end and the padding do not extend it.
-        values, tokens, log_total = _likeliest(logits, self.size + 2)
-        base = frontier.log_probs - log_total[:, :, 0]
-        stops = ops.logical_or(ops.equal(tokens, special.end), ops.equal(tokens, special.pad))
-        totals = ops.where(stops, IMPOSSIBLE, ops.expand_dims(base, -1) + values)
-        flat = (-1, self.size * values.shape[-1])
-        log_probs, chosen = ops.top_k(ops.reshape(totals, flat), self.size)
-        chosen = ops.cast(chosen, "int32")
-        parents = chosen // values.shape[-1]
-        tokens = pick(ops.reshape(tokens, flat), chosen)
-
+        log_probs, parents, tokens, base = _largest(
+            logits, frontier.log_probs, {special.pad, special.end}
+        )
         is_last = ops.equal(index + 1, ops.shape(frontier.ids)[-1])
         ended = base + logits[:, :, special.end]
         admitted = ops.logical_and(ended >= log_probs[:, -1:], _is_possible(ended))

@@ -41,6 +41,7 @@ def train(
     epochs: float | None = None,
     validation: Iterable[Pair] | None = None,
     recipe: Recipe | None = None,
+    tokenizer: Tokenizer | None = None,
     start_from: PathLike | None = None,
     overwrite: bool = False,
     logs: PathLike | None = None,
@@ -58,6 +59,7 @@ def train(
         epochs: How many times to go through the pairs, in place of `minutes`.
         validation: Pairs to judge by. None holds out about 500, or 5% if that is fewer.
         recipe: Any settings that should not follow from the data.
+        tokenizer: Used in place of one that is learned from the pairs.
         start_from: A saved translator to fine-tune.
         overwrite: Replaces `out`, and a checkpoint of other data or settings.
         logs: A folder for TensorBoard's logs.
@@ -78,17 +80,20 @@ def train(
     text = TrainingText(pairs, validation)
     request = recipe.given() | {"minutes": minutes, "epochs": epochs, "data": text.digest}
     request["start_from"] = start_from and hashlib.sha256(Path(start_from).read_bytes()).hexdigest()
+    request["tokenizer"] = tokenizer and hashlib.sha256(tokenizer.proto).hexdigest()
     checkpoint = _resumable(path, request, overwrite)
+    if checkpoint and checkpoint.tokenizer:
+        tokenizer = Tokenizer.from_config(checkpoint.tokenizer)
 
     with backend.all_local_devices():
-        run = _Run(text, parent, recipe, checkpoint)
+        run = _Run(text, parent, recipe, tokenizer)
         if checkpoint is None:
             if epochs or recipe.steps:
                 full = run.recipe_for(recipe, (epochs or MOST_EPOCHS) * run.epoch_tokens)
             else:
                 full = run.recipe_until(recipe, started + 60 * (minutes or DEFAULT_MINUTES))
-            tokenizer = None if parent else run.tokenizers[0].get_config()
-            checkpoint = Checkpoint(request, dataclasses.asdict(full), tokenizer)
+            learned = None if parent else run.tokenizers[0].get_config()
+            checkpoint = Checkpoint(request, dataclasses.asdict(full), learned)
         translator = run.fit(checkpoint, path, save_seconds, logs)
     translator.save(out)
     path.unlink()
@@ -133,15 +138,15 @@ class _Run:
         text: TrainingText,
         parent: Translator | None,
         asked: Recipe,
-        checkpoint: Checkpoint | None,
+        tokenizer: Tokenizer | None,
     ) -> None:
         self.text, self.parent = text, parent
         if parent:
-            if asked.size or asked.vocabulary_size:
+            if asked.size or asked.vocabulary_size or tokenizer:
                 raise ValueError("A model that is fine-tuned keeps its size and its vocabulary.")
             self.tokenizers = parent.tokenizer, parent.target_tokenizer
-        elif checkpoint and checkpoint.tokenizer:
-            self.tokenizers = (Tokenizer.from_config(checkpoint.tokenizer),) * 2
+        elif tokenizer:
+            self.tokenizers = tokenizer, tokenizer
         else:
             size = asked.vocabulary_size or vocabulary_size_for(text.bytes, text.characters)
             self.tokenizers = (Tokenizer.train(itertools.chain.from_iterable(text), size),) * 2

@@ -42,11 +42,11 @@ def cross_entropy(labels: Tensor, logits: Tensor, pad_id: int, smoothing: float 
     real = ops.not_equal(labels, pad_id)
     labels = ops.where(real, labels, 0)
     check_ids("labels", labels, size)
-    logits = ops.where(ops.expand_dims(real, -1), ops.cast(logits, "float32"), 0)
     ids = ops.clip(labels, 0, size - 1)
 
     @ops.custom_gradient
     def losses(logits: Tensor) -> tuple[Tensor, Any]:
+        dtype, logits = logits.dtype, ops.cast(logits, "float32")
         log_total = ops.logsumexp(logits, axis=-1)
         flat_ids = ops.reshape(ids, (-1, 1))
         chosen = ops.take_along_axis(ops.reshape(logits, (-1, size)), flat_ids, axis=1)
@@ -60,7 +60,8 @@ def cross_entropy(labels: Tensor, logits: Tensor, pad_id: int, smoothing: float 
             is_label = ops.equal(ops.arange(size, dtype="int32"), ops.expand_dims(ids, -1))
             target = ops.where(is_label, 1 - smoothing + smoothing / size, smoothing / size)
             softmax = ops.exp(logits - ops.expand_dims(log_total, -1))
-            return (softmax - target) * ops.expand_dims(upstream, -1)
+            slope = (softmax - target) * ops.expand_dims(upstream, -1)
+            return ops.cast(ops.where(ops.expand_dims(real, -1), slope, 0), dtype)
 
         return loss, gradient
 
