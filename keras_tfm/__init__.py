@@ -20,6 +20,13 @@ from keras_tfm.training.metrics import Perplexity, TokenAccuracy, TokenCrossentr
 from keras_tfm.training.packing import PackedPairs
 from keras_tfm.training.schedule import WarmupSchedule
 from keras_tfm.training.sequences import pad_pairs
-from keras_tfm.translator import Translation, Translator, load_translator
+from keras_tfm.export.runtime import LiteTranslator
+from keras_tfm.text.translation import Translation
+from keras_tfm.layers.lora import enable_lora
+from keras_tfm.layers.recording import attention_maps
+from keras_tfm.plots import plot_alignment, plot_heads, plot_positions, plot_scaling
+from keras_tfm.interop.convert import ConversionWarning, convert
+from keras_tfm.training.sharding import layout_map
+from keras_tfm.translator import AttentionMaps, Translator, load_translator
 
 __version__ = "0.1.0"

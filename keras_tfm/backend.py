@@ -1,7 +1,8 @@
 """The one place that asks which backend is running."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -12,6 +13,7 @@ Tensor: TypeAlias = Any
 Shape: TypeAlias = Sequence[int | None]
 
 NAME: str = keras.backend.backend()
+FUSES_LAYER_NORM = NAME == "torch"
 
 
 def is_concrete(x: Tensor) -> bool:
@@ -86,6 +88,18 @@ def has_accelerator() -> bool:
     return _accelerators() > 0
 
 
+def has_flash_attention(query: Tensor, value: Tensor) -> bool:
+    """Whether cuDNN's fused kernel applies. Keras's TPU kernel gives all rows the first's mask."""
+    width = query.shape[-1]
+    fits = ops.dtype(query) in ("bfloat16", "float16") and width == value.shape[-1] in (32, 64, 128)
+    if NAME != "jax" or not fits:
+        return False
+
+    import jax
+
+    return jax.default_backend() == "gpu"
+
+
 def all_local_devices() -> contextlib.AbstractContextManager[Any]:
     """A scope in which models train data-parallel on this machine's devices, if it has several."""
     if NAME == "jax" and keras.distribution.distribution() is None:
@@ -98,6 +112,16 @@ def all_local_devices() -> contextlib.AbstractContextManager[Any]:
         if not tf.distribute.has_strategy():
             return tf.distribute.MirroredStrategy().scope()
     return contextlib.nullcontext()
+
+
+def device_count() -> int:
+    """How many devices the current scope trains on. A batch's rows must be a multiple of it."""
+    if NAME == "tensorflow":
+        import tensorflow as tf
+
+        return tf.distribute.get_strategy().num_replicas_in_sync
+    distribution = keras.distribution.distribution()
+    return 1 if distribution is None else distribution.device_mesh.devices.size
 
 
 def strategy_scope(model: keras.Model) -> contextlib.AbstractContextManager[Any]:
@@ -133,8 +157,26 @@ def replica_count() -> int:
     return 1 if context is None else context.num_replicas_in_sync
 
 
+_portable = contextvars.ContextVar("portable", default=False)
+
+
+@contextlib.contextmanager
+def portable_ops() -> Iterator[None]:
+    """A scope for tracing graphs that will run without XLA's in-place update."""
+    token = _portable.set(True)
+    try:
+        yield
+    finally:
+        _portable.reset(token)
+
+
 def write_slots(cache: Tensor, slot: Tensor, new: Tensor) -> Tensor:
-    """`cache`, of shape `[batch, heads, slots, width]`, with `new` written from `slot` onwards."""
+    """`cache`, `[batch, heads, slots, width]`, with `new` in the empty slots from `slot` onwards."""
+    if _portable.get():
+        slots = ops.expand_dims(ops.arange(ops.shape(cache)[2], dtype="int32"), 1)
+        placement = ops.equal(slots, ops.arange(new.shape[2], dtype="int32") + slot)
+        placement = ops.cast(placement, new.dtype)
+        return cache + (placement * new if new.shape[2] == 1 else ops.matmul(placement, new))
     if NAME == "torch":
         slot = int(slot)  # Keras slices for plain integers, and scatters otherwise
     return ops.slice_update(cache, [0, 0, slot, 0], new)

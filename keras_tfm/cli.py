@@ -17,7 +17,10 @@ from keras_tfm.recipes.recipe import Recipe
 from keras_tfm.recipes.run import train
 from keras_tfm.text.corpus import Corpus, read_aligned, read_table
 from keras_tfm.text.lines import read_lines, stream_lines
-from keras_tfm.translator import TextTooLongError, load_translator
+from keras_tfm.export.runtime import LiteTranslator
+from keras_tfm.export.verification import ExportError
+from keras_tfm.text.translation import TextTooLongError
+from keras_tfm.translator import load_translator
 
 log = logging.getLogger("keras_tfm")
 
@@ -60,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     search = argparse.ArgumentParser(add_help=False)
     search.add_argument("model", help="a .keras file; translate and evaluate take a .tflite too")
-    search.add_argument("--beam-size", type=int, help="1 is greedy (default: 4; 1 for export)")
+    search.add_argument("--beam-size", type=int, help="1 is greedy (default: 4)")
     search.add_argument("--length-penalty", type=float, help="default: 1.0")
     search.add_argument(
         "--max-length", type=int, help="the most tokens in a translation (default: 256)"
@@ -151,7 +154,8 @@ def _translations(
     args: argparse.Namespace, name: str, lines: Iterable[tuple[int, str]], chunk_size: int = 1024
 ) -> Iterator[list[str]]:
     """Translates numbered lines a chunk at a time, and names any that is too long or was cut."""
-    translator = load_translator(args.model)
+    is_lite = args.model.endswith(".tflite")
+    translator = LiteTranslator(args.model) if is_lite else load_translator(args.model)
     translator.candidates([], **_search_options(args))  # checks the settings
     iterator = iter(lines)
     while chunk := list(itertools.islice(iterator, chunk_size)):
@@ -205,6 +209,9 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 def _export(args: argparse.Namespace) -> None:
     """Write a .tflite file or a SavedModel that takes text and gives text."""
+    options = _search_options(args) | _given(args, "quantize", "static", "max_source_length")
+    load_translator(args.model).export(args.out, **options)
+    log.info("Wrote %s, and checked it against the model.", args.out)
 
 
 class _AboveTheBar(logging.Handler):
@@ -224,7 +231,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as error:
         log.error("Interrupted. %s", error)
         return 130
-    except (ValueError, OSError, ImportError, FloatingPointError) as error:
+    except (ValueError, OSError, ImportError, FloatingPointError, ExportError) as error:
         log.error("keras-tfm: error: %s", error)
         return 1
     return 0

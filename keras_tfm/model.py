@@ -13,14 +13,15 @@ from keras_tfm.checks import check_count
 from keras_tfm.decoding.cache import CachedDecoder, DecoderState
 from keras_tfm.decoding.generation import Generator, choose_strategy
 from keras_tfm.decoding.search import Hypotheses, Strategy, search
-from keras_tfm.files import FORMAT_VERSION, check_format_version
+from keras_tfm.files import FORMAT_VERSION, PathLike, check_format_version
 from keras_tfm.ids import DEFAULT_IDS, SpecialIds, check_ids
 from keras_tfm.layers.blocks import TransformerDecoderBlock, TransformerEncoderBlock
 from keras_tfm.layers.composite import adapt, adaptations_of
 from keras_tfm.layers.dropout import HashDropout
 from keras_tfm.layers.embedding import TokenEmbedding
+from keras_tfm.layers.lora import enable_lora
 from keras_tfm.layers.positions import SinusoidalPositionEmbedding
-from keras_tfm.layers.sublayers import NORMALIZATIONS
+from keras_tfm.layers.norms import NORMALIZATIONS
 from keras_tfm.training.token_model import TokenModel
 
 INPUT_NAMES = (
@@ -136,7 +137,7 @@ class Transformer(TokenModel):
             inputs
         )
         memory = encoder.encode(source, source_positions, segment_ids=source_segments)
-        x = decoder.embed(target, target_positions)
+        x = decoder.embed(target, target_positions, padded=True)
         for block in decoder.blocks:
             x = block(
                 x, memory, decoder_segment_ids=target_segments, encoder_segment_ids=source_segments
@@ -196,19 +197,29 @@ class Transformer(TokenModel):
         target: Tensor = self.unpack_inputs(inputs)[1]
         return keras.KerasTensor((*target.shape, self.target_vocabulary_size), self.compute_dtype)
 
-    def start_decoding(
-        self, source_ids: Tensor, width: int, max_length: Tensor
-    ) -> tuple[CachedDecoder, DecoderState]:
-        """Encodes the sources, and returns a step function and its state for `tfm.search`."""
-        step = CachedDecoder(self._decoder.blocks, self._decoder.embed, self._decoder.logits)
-        memory = self._encoder.encode(source_ids)
-        real = ops.not_equal(source_ids, self.special_ids.pad)
-        return step, step.start(ops.shape(source_ids)[0], width, max_length, memory, real)
+    @property
+    def decoder_step(self) -> CachedDecoder:
+        """The decoder as a step function for `tfm.search`."""
+        return CachedDecoder(self._decoder.blocks, self._decoder.embed, self._decoder.logits)
 
-    def search(self, source_ids: Tensor, strategy: Strategy, max_length: Tensor) -> Hypotheses:
+    def start_decoding(
+        self, source_ids: Tensor, width: int, max_length: Tensor, *, padded: bool = True
+    ) -> DecoderState:
+        """Encodes the sources, and returns the first state for `decoder_step`.
+
+        `padded=False` promises that no id is padding, which saves the work of masking.
+        """
+        memory = self._encoder.encode(source_ids, padded=padded)
+        real = ops.not_equal(source_ids, self.special_ids.pad) if padded else None
+        return self.decoder_step.start(ops.shape(source_ids)[0], width, max_length, memory, real)
+
+    def search(
+        self, source_ids: Tensor, strategy: Strategy, max_length: Tensor, *, padded: bool = True
+    ) -> Hypotheses:
         """The whole search on tensors: what `generate` compiles and `export` converts."""
         return search(
-            *self.start_decoding(source_ids, strategy.width, max_length),
+            self.decoder_step,
+            self.start_decoding(source_ids, strategy.width, max_length, padded=padded),
             strategy,
             batch_size=ops.shape(source_ids)[0],
             max_length=max_length,
@@ -274,6 +285,24 @@ class Transformer(TokenModel):
         targets = _id_matrix("target_ids", target_ids, self.target_vocabulary_size)
         return self._generator.score(sources, targets, length_penalty)
 
+    def export(self, filepath: PathLike, format: str | None = None, **options: Any) -> None:
+        """Writes the search on ids, runs the result on samples, and raises if it differs.
+
+        Args:
+            format: "litert" or "tf_saved_model". None follows the name: `.tflite` or a folder.
+            beam_size, max_length, length_penalty: As in `generate`. They are fixed in the file.
+            quantize: "int8" or "float16" weights, for LiteRT.
+            static: Writes `encode` and one `decode` step with fixed shapes, for delegates.
+            max_source_length: The most tokens that a text or static signature takes.
+        """
+        from keras_tfm.export.exporter import export
+
+        export(self, filepath, format, **options)
+
+    def enable_lora(self, rank: int, alpha: float | None = None) -> None:
+        """`tfm.enable_lora` on this model."""
+        enable_lora(self, rank, alpha)
+
     def copy(self, **changes: Any) -> "Transformer":
         """An uncompiled copy with the same weights, and perhaps another `dtype` or `dropout`."""
         twin = self.from_config(self.get_config() | changes)
@@ -316,15 +345,20 @@ class _Stack:
         if options["normalize_first"]:
             kind = NORMALIZATIONS[options["normalization"]]
             self.norm = kind(epsilon=1e-5, name=f"{name}_norm", dtype=policy)
-            self.norm.supports_masking = True  # type: ignore[attr-defined]
 
-    def embed(self, ids: Tensor, positions: Tensor | None = None) -> Tensor:
-        return self.dropout(self.position(self.table(ids), positions=positions))
+    def embed(self, ids: Tensor, positions: Tensor | None = None, padded: bool = False) -> Tensor:
+        # `call` alone attaches no Keras mask.
+        vectors = self.table(ids) if padded else self.table.call(ids)
+        return self.dropout(self.position(vectors, positions=positions))
 
     def encode(
-        self, ids: Tensor, positions: Tensor | None = None, **block_arguments: Any
+        self,
+        ids: Tensor,
+        positions: Tensor | None = None,
+        padded: bool = True,
+        **block_arguments: Any,
     ) -> Tensor:
-        x = self.embed(ids, positions)
+        x = self.embed(ids, positions, padded)
         for block in self.blocks:
             x = block(x, **block_arguments)
         return self.norm(x)

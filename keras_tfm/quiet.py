@@ -10,7 +10,10 @@ from pathlib import Path
 
 QUIET_ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
-    "TF_ENABLE_ONEDNN_OPTS": "0",  # announces itself at any level; XLA does not use it
+    # oneDNN announces itself at any level, and XLA does not use it. Its pooled allocator does
+    # matter, so ask for that one alone: without it each step faults its memory in afresh.
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    "TF_CPU_ALLOCATOR_USE_BFC": "true",
 }
 
 _program = (

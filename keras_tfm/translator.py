@@ -1,7 +1,7 @@
 """A model and its tokenizer together: text in, text out."""
 
 import json
-import warnings
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable
@@ -14,28 +14,30 @@ import numpy as np
 from keras_tfm.checks import check_count
 from keras_tfm.decoding.generation import MAX_LENGTH
 from keras_tfm.files import FORMAT_VERSION, PathLike, check_format_version, replacing
+from keras_tfm.interop.tokenizers import LayerTokenizer
+from keras_tfm.layers.recording import attention_maps
 from keras_tfm.model import Transformer
+from keras_tfm.text.normalization import SPACE_MARK
 from keras_tfm.text.tokenizer import Tokenizer, text_list
-from keras_tfm.training.sequences import with_end
-
-MAX_TEXT_CHARACTERS = 100_000
-
-
-class Translation(NamedTuple):
-    """One candidate. `cut` says that the search reached `max_length` before it had ended."""
-
-    text: str
-    score: float
-    cut: bool
+from keras_tfm.text.lines import MAX_LINE_CHARACTERS
+from keras_tfm.text.translation import TextTooLongError, Translation, best_texts
+from keras_tfm.training.sequences import pad_pairs, with_end
 
 
-class TextTooLongError(ValueError):
-    """Item `index` of the texts is longer than the translator takes."""
+class AttentionMaps(NamedTuple):
+    """Every attention map of one pair, each `[layers, heads, queries, keys]`, with its tokens.
 
-    def __init__(self, index: int, reason: str) -> None:
-        super().__init__(f"Text {index} {reason}")
-        self.index = index
-        self.reason = reason
+    A target token labels the step that predicts it.
+
+    >>> tfm.AttentionMaps._fields
+    ('source_tokens', 'target_tokens', 'encoder', 'decoder', 'cross')
+    """
+
+    source_tokens: list[str]
+    target_tokens: list[str]
+    encoder: np.ndarray
+    decoder: np.ndarray
+    cross: np.ndarray
 
 
 @keras.saving.register_keras_serializable("keras_tfm")
@@ -44,7 +46,8 @@ class Translator(keras.Model):
 
     Args:
         model: A `Transformer`.
-        tokenizer: The tokenizer that the model was trained with.
+        tokenizer: The tokenizer that the model was trained with: a `Tokenizer`, one of
+            keras-nlp's, or `TextVectorization`. Only the first can run inside an export.
         target_tokenizer: The target's own, if the model has two vocabularies.
         max_source_length: Longer texts are refused. In tokens, counting the end token.
 
@@ -58,8 +61,8 @@ class Translator(keras.Model):
     def __init__(
         self,
         model: Transformer,
-        tokenizer: Tokenizer,
-        target_tokenizer: Tokenizer | None = None,
+        tokenizer: Any,
+        target_tokenizer: Any = None,
         *,
         max_source_length: int = 256,
         **kwargs: Any,
@@ -69,8 +72,9 @@ class Translator(keras.Model):
             raise TypeError(f"`model` must be a tfm.Transformer; got {type(model).__name__}.")
         check_count("max_source_length", max_source_length, MAX_LENGTH)
         self.model = model
-        self.tokenizer = tokenizer
-        self.target_tokenizer = target_tokenizer or tokenizer
+        self.tokenizer = _adopt(tokenizer, model)
+        shared = target_tokenizer is None or target_tokenizer is tokenizer
+        self.target_tokenizer = self.tokenizer if shared else _adopt(target_tokenizer, model)
         self.max_source_length = max_source_length
         _check_match("source", self.tokenizer, model.vocabulary_size, model)
         _check_match("target", self.target_tokenizer, model.target_vocabulary_size, model)
@@ -86,16 +90,7 @@ class Translator(keras.Model):
         The options are those of `Transformer.generate`, but `beam_size` is 4 unless sampling.
         Warns if a translation reached `max_length`; `candidates` says so for each.
         """
-        if isinstance(texts, str):
-            return self.translate([texts], **options)[0]
-        best = [found[0] for found in self.candidates(texts, n_best=1, **options)]
-        if cut := [index for index, translation in enumerate(best) if translation.cut]:
-            warnings.warn(
-                f"{len(cut)} of {len(best)} translations reached `max_length` and may be cut "
-                f"short; the first is of text {cut[0]}.",
-                stacklevel=2,
-            )
-        return [translation.text for translation in best]
+        return best_texts(self.candidates, texts, **options)
 
     def candidates(
         self, texts: Iterable[str], *, n_best: int | None = None, **options: Any
@@ -129,6 +124,31 @@ class Translator(keras.Model):
         target_ids = with_end(_encode(self.target_tokenizer, targets, MAX_LENGTH), special)
         return self.model.score(source_ids, target_ids, length_penalty=length_penalty)
 
+    def attention_maps(
+        self, source: str, target: str | None = None, **options: Any
+    ) -> AttentionMaps:
+        """The attention of the model as it translates `source`, or as it reads a given `target`."""
+        special = self.model.special_ids
+        (source_ids,) = self.encode([source])
+        if target is None:
+            found = self.model.generate(
+                with_end([source_ids], special), **{"beam_size": 4} | options
+            )
+            target_ids = [int(id_) for id_ in found[0] if id_ not in special]
+        else:
+            (target_ids,) = _encode(self.target_tokenizer, [target], MAX_LENGTH)
+        inputs, _ = pad_pairs([source_ids], [target_ids], special)
+        maps = attention_maps(self.model, inputs)
+        kinds = ("encoder.*self", "decoder.*self", "cross")
+        return AttentionMaps(
+            _labels(self.tokenizer, source_ids),
+            _labels(self.target_tokenizer, target_ids),
+            *(
+                np.concatenate([m for path, m in maps.items() if re.search(kind, path)])
+                for kind in kinds
+            ),
+        )
+
     def encode(self, texts: Iterable[str]) -> list[list[int]]:
         """The ids of source texts, none of which may be longer than `max_source_length`."""
         return _encode(self.tokenizer, texts, self.max_source_length)
@@ -140,6 +160,21 @@ class Translator(keras.Model):
         bare = self.copy() if self.model.compiled else self
         with replacing(filepath) as draft:
             keras.saving.save_model(bare, draft, **kwargs)
+
+    def export(self, filepath: PathLike, format: str | None = None, **options: Any) -> None:
+        """Writes one file, or folder, that takes text and gives text, and checks it.
+
+        Takes the options of `Transformer.export`, but `beam_size` is 4 by default.
+        """
+        from keras_tfm.export.exporter import export
+
+        for tokenizer in (self.tokenizer, self.target_tokenizer):
+            if not isinstance(tokenizer, Tokenizer):
+                raise ValueError(
+                    "Only a tfm.Tokenizer can run inside an export. With this tokenizer, "
+                    "`translator.model.export` writes either format on ids."
+                )
+        export(self, filepath, format, **options)
 
     def copy(self, **changes: Any) -> "Translator":
         """The same translator around `model.copy(**changes)`."""
@@ -194,6 +229,19 @@ def load_translator(path: PathLike) -> Translator:
         raise ValueError(f"{path} is damaged: {error!s:.200}") from error
 
 
+def _adopt(tokenizer: Any, model: Transformer) -> Any:
+    if isinstance(tokenizer, Tokenizer | LayerTokenizer):
+        return tokenizer
+    return LayerTokenizer(tokenizer, model.special_ids)
+
+
+def _labels(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
+    return [
+        *(piece.replace(SPACE_MARK, "") or SPACE_MARK for piece in tokenizer.pieces(ids)),
+        "</s>",
+    ]
+
+
 def _check_match(side: str, tokenizer: Tokenizer, size: int, model: Transformer) -> None:
     if tokenizer.vocabulary_size != size or tokenizer.special_ids != model.special_ids:
         raise ValueError(
@@ -206,9 +254,9 @@ def _check_match(side: str, tokenizer: Tokenizer, size: int, model: Transformer)
 def _encode(tokenizer: Tokenizer, texts: Iterable[str], limit: int) -> list[list[int]]:
     texts = text_list("texts", [texts] if isinstance(texts, str) else texts)
     for index, text in enumerate(texts):
-        if len(text) > MAX_TEXT_CHARACTERS:
+        if len(text) > MAX_LINE_CHARACTERS:
             reason = (
-                f"is too long: {len(text):,} characters, for a limit of {MAX_TEXT_CHARACTERS:,}."
+                f"is too long: {len(text):,} characters, for a limit of {MAX_LINE_CHARACTERS:,}."
             )
             raise TextTooLongError(index, reason)
     encoded = tokenizer.encode(texts)

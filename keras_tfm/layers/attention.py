@@ -10,10 +10,12 @@ from keras_tfm.backend import Shape, Tensor, write_slots
 from keras_tfm.checks import check_count, check_rate, check_sequence_shape, sizes_agree
 from keras_tfm.layers import masks
 from keras_tfm.layers.composite import Composite
-from keras_tfm.layers.dense_options import DenseOptions
+from keras_tfm.layers.dense import DenseOptions, as_rows
 from keras_tfm.layers.dropout import HashDropout, drop
 from keras_tfm.layers.equation import attention_weights
+from keras_tfm.layers.long_attention import attend_if_long
 from keras_tfm.layers.positions import rotate
+from keras_tfm.layers.recording import is_recording, record
 
 
 class KeyValues(NamedTuple):
@@ -71,7 +73,10 @@ class _Attention(Composite):
             masks.clear_padding(query, mask.real_queries), clean_key, clean_value
         )
 
-        output, weights = self._attend(*heads, mask, bias, self.weight_dropout.next_key(training))
+        keep_weights = return_attention_scores or is_recording()
+        dropout_key = self.weight_dropout.next_key(training)
+        output, weights = self._attend(*heads, mask, bias, dropout_key, keep_weights)
+        record(self.path, weights)
         output = self._from_heads(output, query)
         if not return_attention_scores:
             return output
@@ -85,8 +90,13 @@ class _Attention(Composite):
         mask: masks.AttentionMask,
         bias: Tensor | None,
         dropout_key: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
+        keep_weights: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
         query = query * (query.shape[-1] ** -0.5 if self.scale is None else self.scale)
+        if bias is None and not keep_weights:
+            output = attend_if_long(query, key, value, mask, self.dropout, dropout_key)
+            if output is not None:
+                return output, None
         allowed = mask.dense(ops.shape(query)[2], ops.shape(key)[2])
         weights = attention_weights(query, key, allowed, bias)
         return ops.matmul(drop(weights, self.dropout, dropout_key), value), weights
@@ -281,8 +291,8 @@ class MultiHeadAttention(_Attention):
 
     def project(self, key: Tensor, value: Tensor, positions: Tensor | None = None) -> KeyValues:
         """The keys and values that `read` attends to; they can be kept between steps."""
-        keys = _split_heads(self.key_dense(key), self._shared_heads)
-        values = _split_heads(self.value_dense(value), self._shared_heads)
+        keys = _heads(self.key_dense, key, self._shared_heads)
+        values = _heads(self.value_dense, value, self._shared_heads)
         return KeyValues(self._rotate(keys, positions, key), values)
 
     def empty_cache(self, batch_size: Tensor, slots: Tensor) -> KeyValues:
@@ -302,20 +312,18 @@ class MultiHeadAttention(_Attention):
         self, query: Tensor, cache: KeyValues, bias: Tensor | None, positions: Tensor | None = None
     ) -> Tensor:
         """Attends to a cache. `bias` is added to the scores, and so hides the unused slots."""
-        heads = self._rotate(
-            _split_heads(self.query_dense(query), self.num_heads), positions, query
-        )
+        heads = self._rotate(_heads(self.query_dense, query, self.num_heads), positions, query)
         output, _ = self._attend(heads, *self._per_query_head(cache), masks.AttentionMask(), bias)
         return self._from_heads(output, query)
 
     def _to_heads(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
-        heads = self._rotate(_split_heads(self.query_dense(query), self.num_heads), None, key)
+        heads = self._rotate(_heads(self.query_dense, query, self.num_heads), None, key)
         return [heads, *self._per_query_head(self.project(key, value))]
 
     def _from_heads(self, output: Tensor, query: Tensor) -> Tensor:
         batch, heads, length, width = ops.shape(output)
-        merged = ops.reshape(ops.swapaxes(output, 1, 2), (batch, length, heads * width))
-        return self.output_dense(merged)
+        merged = ops.reshape(ops.swapaxes(output, 1, 2), (-1, heads * width))
+        return ops.reshape(self.output_dense(merged), (batch, length, self.output_dense.units))
 
     def _rotate(self, heads: Tensor, positions: Tensor | None, key: Tensor) -> Tensor:
         if not self.rotary_wavelength:
@@ -357,10 +365,10 @@ class MultiHeadAttention(_Attention):
         )
 
 
-def _split_heads(x: Tensor, heads: int) -> Tensor:
-    """`[batch, length, heads * width]` to `[batch, heads, length, width]`."""
-    batch, length, width = ops.shape(x)
-    return ops.swapaxes(ops.reshape(x, (batch, length, heads, width // heads)), 1, 2)
+def _heads(dense: keras.layers.Dense, x: Tensor, heads: int) -> Tensor:
+    """Projects `[batch, length, width]` to `[batch, heads, length, head width]`."""
+    shape = (*ops.shape(x)[:2], heads, dense.units // heads)
+    return ops.swapaxes(ops.reshape(dense(as_rows(x)), shape), 1, 2)
 
 
 def _output_width(output_shape: int | Shape | None) -> int | None:

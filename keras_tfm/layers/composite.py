@@ -5,13 +5,13 @@ from typing import Any
 
 import keras
 
-from keras_tfm.backend import Shape
+from keras_tfm.backend import Shape, to_numpy
 
 Adaptations = dict[str, dict[str, Any]]
 
 
 class Composite(keras.layers.Layer):
-    """Keeps its config's record of which sublayers are quantized or have LoRA.
+    """Keeps its config's record of which sublayers are quantized, frozen or have LoRA.
 
     Without that record a loaded layer would have plain kernels and refuse its saved weights.
     """
@@ -56,12 +56,30 @@ def adaptations_of(layers: list[keras.layers.Layer]) -> Adaptations:
     """How each leaf was changed after it was built, by path."""
     found = {}
     for path, leaf in leaves(layers):
-        how = {"quantize": leaf.quantization_mode} if leaf.quantization_mode else {}
+        how: dict[str, Any] = {"quantize": leaf.quantization_mode} if leaf.quantization_mode else {}
         if getattr(leaf, "lora_enabled", False):
             how["lora"] = {"rank": leaf.lora_rank, "lora_alpha": leaf.lora_alpha}
+        if leaf.weights and not leaf.trainable:
+            how["frozen"] = True
         if how:
             found[path] = how
     return found
+
+
+def add_lora(dense: keras.layers.Layer, rank: int, lora_alpha: float | None) -> None:
+    """`dense.enable_lora`, in a form that can go on learning after its weights are loaded.
+
+    Keras saves the merged kernel and loads both factors as zero, where neither has a gradient.
+    """
+    dense.enable_lora(rank, lora_alpha=lora_alpha)
+    load = dense.load_own_variables
+
+    def load_and_keep_one_factor(store: Any) -> None:
+        factor = to_numpy(dense.lora_kernel_a.value)
+        load(store)
+        dense.lora_kernel_a.assign(factor)
+
+    dense.load_own_variables = load_and_keep_one_factor
 
 
 def adapt(layers: list[keras.layers.Layer], adaptations: Adaptations) -> None:
@@ -71,4 +89,6 @@ def adapt(layers: list[keras.layers.Layer], adaptations: Adaptations) -> None:
         if "quantize" in how:
             leaf.quantize(how["quantize"])
         if "lora" in how:
-            leaf.enable_lora(**how["lora"])
+            add_lora(leaf, **how["lora"])
+        if "frozen" in how:
+            leaf.trainable = False

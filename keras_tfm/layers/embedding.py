@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_tfm.backend import Shape, Tensor
 from keras_tfm.layers.composite import Composite
+from keras_tfm.layers.dense import as_rows
 
 
 @keras.saving.register_keras_serializable("keras_tfm")
@@ -38,14 +39,16 @@ class TokenEmbedding(Composite):
             tie_weights=self.tied,
             embeddings_initializer=initializer,
         )
-        self.table.supports_masking = True  # or it warns of a mask that this layer passes on
 
     def call(self, inputs: Tensor, reverse: bool = False) -> Tensor:
         if reverse:
-            return self.table(inputs, reverse=True)
+            logits = self.table(as_rows(inputs), reverse=True)
+            return ops.reshape(logits, (*ops.shape(inputs)[:-1], self.vocabulary_size))
         ids = ops.clip(inputs, 0, self.vocabulary_size - 1)
         poison = ops.cast(ops.where(ops.equal(ids, inputs), 0.0, float("nan")), self.compute_dtype)
-        return self.table(ids) + ops.expand_dims(poison, -1)
+        # A look-up of flat ids is the form that LiteRT can do in an int8 table.
+        vectors = ops.reshape(self.table(ops.reshape(ids, (-1,))), (*ops.shape(ids), self.width))
+        return vectors + ops.expand_dims(poison, -1)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         is_ids = keras.backend.is_int_dtype(inputs.dtype)

@@ -9,6 +9,11 @@ from keras_tfm.backend import Tensor
 MASKED_SCORE = -1e30
 
 
+def _softmax(scores: Tensor) -> Tensor:
+    # Keras warns of a softmax over one value, which is no mistake here.
+    return ops.exp(scores - scores) if scores.shape[-1] == 1 else ops.softmax(scores)
+
+
 def attention_weights(
     scaled_query: Tensor, key: Tensor, mask: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
@@ -18,7 +23,7 @@ def attention_weights(
     if bias is not None:
         scores = scores + ops.cast(bias, scores.dtype)
     if mask is None:
-        weights = ops.softmax(scores)
+        weights = _softmax(scores)
     else:
-        weights = ops.where(mask, ops.softmax(ops.where(mask, scores, MASKED_SCORE)), 0)
+        weights = ops.where(mask, _softmax(ops.where(mask, scores, MASKED_SCORE)), 0)
     return ops.cast(weights, scaled_query.dtype)

@@ -104,8 +104,10 @@ class AttentionMask(NamedTuple):
             return self.real_keys
         return all_of(self.real_keys, ops.any(self.explicit, axis=(1, 2)))
 
-    def dense(self, queries: Tensor, keys: Tensor, rows: Tensor | None = None) -> Tensor | None:
-        """The mask of all queries, or of those numbered in `rows`, with the rank of the scores."""
+    def dense(
+        self, queries: Tensor, keys: Tensor, rows: Tensor | None = None, columns: int | None = None
+    ) -> Tensor | None:
+        """The mask with the rank of the scores: whole, or some `rows` of its first `columns`."""
 
         def of_rows(x: Tensor, axis: int) -> Tensor:
             return x if rows is None or x.shape[axis] == 1 else ops.take(x, rows, axis=axis)
@@ -114,7 +116,7 @@ class AttentionMask(NamedTuple):
             return ops.expand_dims(of_rows(x, 1), (1, 3))
 
         def across(x: Tensor) -> Tensor:
-            return ops.expand_dims(x, (1, 2))
+            return ops.expand_dims(x if columns is None else x[:, :columns], (1, 2))
 
         parts = []
         if self.real_keys is not None:
@@ -124,7 +126,8 @@ class AttentionMask(NamedTuple):
         if self.segments is not None:
             parts.append(ops.equal(down(self.segments[0]), across(self.segments[1])))
         if self.explicit is not None:
-            parts.append(of_rows(self.explicit, 2))
+            explicit = of_rows(self.explicit, 2)
+            parts.append(explicit if columns is None else explicit[:, :, :, :columns])
         if self.causal:
             parts.append(down(last_positions(queries, keys)) >= across(last_positions(keys, keys)))
         return all_of(*parts)

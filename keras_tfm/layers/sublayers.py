@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_tfm.backend import Shape, Tensor
 from keras_tfm.layers.composite import Composite
-from keras_tfm.layers.dense_options import DenseOptions
+from keras_tfm.layers.dense import DenseOptions, as_rows
 from keras_tfm.layers.dropout import HashDropout
-
-NORMALIZATIONS = {"layer": keras.layers.LayerNormalization, "rms": keras.layers.RMSNormalization}
+from keras_tfm.layers.norms import NORMALIZATIONS
 
 
 class FeedForward(Composite):
@@ -41,12 +41,15 @@ class FeedForward(Composite):
             self.gate_dense = dense("gate_dense", shape, self.intermediate_dim)
         inner_shape = (*shape[:-1], self.intermediate_dim)
         if isinstance(self.activation, keras.layers.Layer) and not self.activation.built:
-            self.activation(keras.KerasTensor((None, 1, self.intermediate_dim)))
+            self.activation(keras.KerasTensor((None, self.intermediate_dim)))
         self.output_dense = dense("output_dense", inner_shape, shape[-1])
 
     def call(self, x: Tensor) -> Tensor:
-        hidden = self.activation(self.intermediate_dense(x))
-        return self.output_dense(hidden * self.gate_dense(x) if self.gated else hidden)
+        rows = as_rows(x)
+        hidden = self.activation(self.intermediate_dense(rows))
+        if self.gated:
+            hidden = hidden * self.gate_dense(rows)
+        return ops.reshape(self.output_dense(hidden), ops.shape(x))
 
 
 class Residual(Composite):

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from keras_tfm.backend import device_count
 from keras_tfm.recipes.data import Sides, TrainingText
 from keras_tfm.training.packing import Batch, PackedPairs
 from keras_tfm.training.sequences import TokenSequences
@@ -38,7 +39,10 @@ class Curriculum(keras.utils.PyDataset):
         self.plain = pack(*plain)
         if recipe.two_way_share:
             self.plain = pack(*plain, row_length=max(self.plain.row_lengths))
-        pack = functools.partial(pack, row_length=self.plain.row_lengths, rows=self.plain.rows)
+        rows = device_count() * math.ceil(self.plain.rows / device_count())
+        pack = functools.partial(pack, row_length=self.plain.row_lengths, rows=rows)
+        if rows != self.plain.rows:
+            self.plain = pack(*plain)
 
         self._phases = []  # each with the batch at which it ends
         varied = plain

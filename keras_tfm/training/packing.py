@@ -34,6 +34,8 @@ class PackedPairs(keras.utils.PyDataset):
         shuffle: Whether each epoch is shuffled anew.
         seed: Seeds the shuffling. None follows `keras.utils.set_random_seed`.
         special_ids: The model's padding, start and end ids.
+        shard: `(worker, workers)`: serves only this worker's rows of each batch. The workers
+            need one `seed`.
 
     Attributes:
         fill: The share of all batches' positions that hold real tokens.
@@ -56,6 +58,7 @@ class PackedPairs(keras.utils.PyDataset):
         shuffle: bool = True,
         seed: int | None = None,
         special_ids: SpecialIds = DEFAULT_IDS,
+        shard: tuple[int, int] = (0, 1),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -75,6 +78,17 @@ class PackedPairs(keras.utils.PyDataset):
 
         slots, row_sizes = plan_rows(self._lengths, self.row_lengths)
         self.rows = rows or _rows_in_a_batch(batch_tokens // max(self.row_lengths), len(row_sizes))
+        worker, workers = shard
+        if (
+            not 0 <= worker < workers
+            or self.rows % workers
+            or (workers > 1 and shuffle and seed is None)
+        ):
+            raise ValueError(
+                f"`shard` needs a `seed`, and a number of workers that divides a batch's "
+                f"{self.rows} rows; got {shard}."
+            )
+        self.shard = shard
         # Empty rows complete the last batch; shuffling spreads them over the epoch.
         self._row_sizes = np.pad(row_sizes, (0, -len(row_sizes) % self.rows))
         self._row_starts = np.cumsum(self._row_sizes) - self._row_sizes
@@ -95,6 +109,7 @@ class PackedPairs(keras.utils.PyDataset):
         """A batch of any epoch. The same seed always gives the same one."""
         pair_of_slot, row_order = self._shuffled(epoch if self.shuffle else 0)
         rows = row_order[index * self.rows : (index + 1) * self.rows]
+        rows = rows.reshape(self.shard[1], -1)[self.shard[0]]
         row_of_pair, segment = _expand(self._row_sizes[rows])
         pairs = pair_of_slot[self._row_starts[rows][row_of_pair] + segment]
         source, source_segments, source_positions = self._lay_out(0, pairs, row_of_pair, segment)
@@ -127,7 +142,7 @@ class PackedPairs(keras.utils.PyDataset):
         inner = position < lengths[pair] - 1
         tokens[inner] = self.sides[side].ids[(self._starts[side][pairs][pair] + position)[inner]]
 
-        used = np.bincount(row_of_pair, lengths, minlength=self.rows)
+        used = np.bincount(row_of_pair, lengths, minlength=self.rows // self.shard[1])
         real = np.arange(self.row_lengths[side]) < used[:, None]
         ids, segments, positions = np.zeros((3, *real.shape), "int32")
         ids[:] = self.special_ids.pad

@@ -41,6 +41,13 @@ class TokenModel(keras.Model):
             kwargs["jit_compile"] = True
         super().compile(optimizer, loss, **kwargs)
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        arguments = keras.saving.deserialize_keras_object(config)
+        if arguments.get("jit_compile"):  # The backend that loads may not be the one that saved.
+            arguments["jit_compile"] = "auto"
+        self.compile(**arguments)
+        self.optimizer.build(self.trainable_variables)
+
     def compute_loss(
         self,
         x: Any = None,
@@ -79,8 +86,8 @@ class TokenModel(keras.Model):
         self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any
     ) -> keras.callbacks.History:
         self._check_data(x, y)
-        if isinstance(x, Accumulated):
-            kwargs["shuffle"] = False
+        if isinstance(x, Accumulated | PackedPairs):
+            kwargs["shuffle"] = False  # Their order matters, and they shuffle themselves.
         if self.compiled and not self.optimizer.built:
             # Variables that are made inside TensorFlow's trace cost a second trace.
             with backend.strategy_scope(self):

@@ -1,9 +1,12 @@
-"""The arguments of `keras.layers.Dense` that a composite layer hands to its projections."""
+"""How the composite layers make and call their `keras.layers.Dense` projections."""
 
 import zlib
 from typing import Any
 
 import keras
+from keras import ops
+
+from keras_tfm.backend import Tensor
 
 _MODULES = {
     f"{weight}_{kind}": module
@@ -14,6 +17,11 @@ _MODULES = {
         ("constraint", keras.constraints),
     )
 }
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """One row a token. On TensorFlow a product of higher rank traces to a dozen more operations."""
+    return ops.reshape(x, (-1, x.shape[-1]))
 
 
 class DenseOptions:

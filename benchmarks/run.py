@@ -1,0 +1,133 @@
+"""`make bench`: runs keras-tfm and its peers in turn, and prints Markdown tables."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import Contestant, contest
+
+HERE = Path(__file__).parent
+SUITES = ("tiny", "base", "first-epoch", "phone", "live", "layers")
+
+
+def training(args, size, batches, peers):
+    gpu = args.gpu
+    dtype, backend = ("mixed_bfloat16", "jax") if gpu else ("float32", "tensorflow")
+    batch_tokens = 2048 if size == "base" and not gpu else 4096
+    shared = {
+        "data": args.data,
+        "size": size,
+        "batch_tokens": batch_tokens,
+        "batches": batches,
+        "dtype": dtype,
+    }
+    everyone = {
+        "keras-nlp, TensorFlow": ("training.keras_nlp", shared | {"xla": False}),
+        "keras-nlp, TensorFlow with XLA": ("training.keras_nlp", shared | {"xla": True}),
+        "keras-nlp, JAX": ("training.keras_nlp", shared | {"xla": True}, "jax"),
+        "torch": ("training.torch_transformer", shared | {"compiled": False}, "torch"),
+        "torch.compile": ("training.torch_transformer", shared | {"compiled": True}, "torch"),
+    }
+    chosen = [
+        name
+        for name in everyone
+        if name in peers and name not in args.without and not (gpu and "TensorFlow" in name)
+    ]
+    contestants = [
+        Contestant("keras-tfm", "training.ours", shared, backend),
+        *(Contestant(name, *everyone[name]) for name in chosen),
+        Contestant(
+            "Matrix-product limit",
+            "training.matrix_products",
+            {"size": size, "dtype": dtype},
+            backend,
+        ),
+    ]
+    title = f"`fit`, {size}, {dtype}, " + (f"{batches} batches" if batches else "whole epochs")
+    contest(title, "Tokens/s", contestants, args.rounds if batches or gpu else 1, together=gpu)
+
+
+def phone(args):
+    with tempfile.TemporaryDirectory() as folder:
+        for beam_size in (1, 4):
+            path = f"{folder}/beam{beam_size}.tflite"
+            export = [
+                "export",
+                HERE.parent / "saved_models/en_de.keras",
+                path,
+                "--quantize",
+                "int8",
+            ]
+            subprocess.run(
+                [sys.executable, "-m", "keras_tfm", *export, "--beam-size", str(beam_size)],
+                check=True,
+            )
+            for sentences, at_once in [(500, 1), *([(1000, 1000)] if beam_size == 4 else [])]:
+                shared = {"data": args.data, "sentences": sentences, "at_once": at_once}
+                contestants = [
+                    Contestant("keras-tfm, int8 .tflite", "decoding.lite", shared | {"path": path}),
+                    Contestant(
+                        "CTranslate2, int8",
+                        "decoding.ctranslate2_int8",
+                        shared | {"beam_size": beam_size},
+                    ),
+                ]
+                contest(
+                    f"Text to text, beam {beam_size}, {at_once} at a time",
+                    "Sentences/s",
+                    contestants,
+                    args.rounds,
+                )
+
+
+def live(args):
+    for sentences, at_once in ((128, 1), (512, 64)):
+        shared = {"data": args.data, "sentences": sentences, "at_once": at_once}
+        contestants = [
+            Contestant("keras-tfm, TensorFlow", "decoding.live", shared),
+            Contestant("keras-tfm, JAX", "decoding.live", shared, "jax"),
+            Contestant("keras-hub BART, TensorFlow", "decoding.keras_hub_bart", shared),
+            Contestant("keras-hub BART, JAX", "decoding.keras_hub_bart", shared, "jax"),
+        ]
+        contest(
+            f"`translate`, greedy, {at_once} at a time", "Sentences/s", contestants, args.rounds
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "data", help="a folder with Multi30k's train.en, train.de, val.en and val.de"
+    )
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--without", nargs="+", default=[], metavar="PEER", help="peers to leave out"
+    )
+    parser.add_argument(
+        "--gpu", action="store_true", help="train on whole epochs, in bfloat16, on JAX"
+    )
+    args = parser.parse_args()
+    peers = [
+        "keras-nlp, TensorFlow",
+        "keras-nlp, TensorFlow with XLA",
+        "keras-nlp, JAX",
+        "torch",
+        "torch.compile",
+    ]
+    suites = {
+        "tiny": lambda: training(args, "tiny", None if args.gpu else 8, peers),
+        "base": lambda: training(args, "base", None if args.gpu else 3, peers),
+        "first-epoch": lambda: training(args, "tiny", None, peers[:1]),
+        "phone": lambda: phone(args),
+        "live": lambda: live(args),
+        "layers": lambda: subprocess.run([sys.executable, HERE / "layers.py"], check=True),
+    }
+    for name in args.suites:
+        suites[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+"""Contestants in training: one model size, Adam, dropout 0.1, counting real target tokens."""
+
+import functools
+import itertools
+
+import keras
+import numpy as np
+from harness import read_multi30k
+
+import keras_tfm as tfm
+from keras_tfm.model import PRESETS
+
+VOCABULARY = 8000
+DROPOUT = 0.1
+
+
+@functools.cache
+def encoded(data):
+    sources, targets = read_multi30k(data, "train")
+    tokenizer = tfm.Tokenizer.train(sources + targets, VOCABULARY)
+    return tokenizer.encode(sources), tokenizer.encode(targets)
+
+
+def spread(batches, count):
+    """`count` batches from all over the epoch, or with None all of them."""
+    count = count or len(batches)
+    return [batches[int((i + 0.5) * len(batches) / count)] for i in range(count)]
+
+
+def bucketed(data, batch_tokens, multiple):
+    """Pairs sorted by length and padded to a multiple, in batches of one shape for each length."""
+
+    def length(pair):
+        return -(-(max(map(len, pair)) + 1) // multiple) * multiple
+
+    batches = []
+    for size, group in itertools.groupby(
+        sorted(zip(*encoded(data), strict=True), key=length), length
+    ):
+        pairs, rows = list(group), batch_tokens // size
+        for start in range(0, len(pairs) - rows + 1, rows):  # Short batches would slow the peer.
+            (source, shifted), labels = tfm.pad_pairs(
+                *zip(*pairs[start : start + rows], strict=True)
+            )
+            source, shifted, labels = (
+                np.pad(x, [(0, 0), (0, size - x.shape[1])]) for x in (source, shifted, labels)
+            )
+            batches.append(((source, shifted), labels))
+    return batches
+
+
+class Batches(keras.utils.PyDataset):
+    def __init__(self, batches):
+        super().__init__()
+        # Keras reads the shapes off the first two batches, so those must differ.
+        self.batches = [batches[-1], *batches[:-1]]
+
+    def __len__(self):
+        return len(self.batches)
+
+    def __getitem__(self, index):
+        return self.batches[index]
+
+
+def fitting(model, batches, tokens, **options):
+    def work():
+        model.fit(batches, verbose=0, **options)
+        return tokens
+
+    return work
+
+
+def real_tokens(batches):
+    return sum(int((labels > 0).sum()) for _, labels in batches)
+
+
+def ours(data, size, batch_tokens, batches, dtype):
+    packed = tfm.PackedPairs(*encoded(data), batch_tokens)
+    model = tfm.Transformer.from_preset(size, VOCABULARY, dropout=DROPOUT, dtype=dtype)
+    model.compile(keras.optimizers.Adam(1e-4), tfm.TokenLoss(label_smoothing=0.1))
+    steps = batches or len(packed)
+    if batches:  # a corpus of just so many batches
+        count = int(0.985 * len(packed.sides[0]) * steps / len(packed))
+        packed = tfm.PackedPairs(
+            *(side[:count] for side in encoded(data)), batch_tokens, row_length=packed.row_lengths
+        )
+    return fitting(model, packed, real_tokens(packed[i] for i in range(len(packed))))
+
+
+def keras_nlp(data, size, batch_tokens, batches, dtype, xla):
+    import keras_hub
+
+    keras.config.set_dtype_policy(dtype)
+    sizes = PRESETS[size]
+    options = {name: sizes[name] for name in ("num_heads", "intermediate_dim")}
+    options |= {"dropout": DROPOUT, "normalize_first": sizes.get("normalize_first", True)}
+    table = keras_hub.layers.ReversibleEmbedding(VOCABULARY, sizes["hidden_dim"])
+
+    def embed(ids):
+        x = table(ids) * sizes["hidden_dim"] ** 0.5
+        return keras.layers.Dropout(DROPOUT)(x + keras_hub.layers.SinePositionEncoding()(x))
+
+    source, target = (keras.Input((None,), dtype="int32") for _ in range(2))
+    x, y, real = embed(source), embed(target), keras.ops.not_equal(source, 0)
+    for _ in range(sizes["num_layers"]):
+        x = keras_hub.layers.TransformerEncoder(**options)(x, padding_mask=real)
+    for _ in range(sizes["num_layers"]):
+        y = keras_hub.layers.TransformerDecoder(**options)(y, x, encoder_padding_mask=real)
+    model = keras.Model((source, target), table(y, reverse=True))
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=0)
+    model.compile(keras.optimizers.Adam(1e-4), loss, jit_compile=xla)
+    # XLA compiles each shape, so it gets coarser buckets.
+    chosen = spread(bucketed(data, batch_tokens, 8 if xla else 1), batches)
+    return fitting(model, Batches(chosen), real_tokens(chosen))
+
+
+def torch_transformer(data, size, batch_tokens, batches, dtype, compiled):
+    import torch
+    from torch import nn
+
+    sizes, device = PRESETS[size], "cuda" if torch.cuda.is_available() else "cpu"
+    width, depth = sizes["hidden_dim"], sizes["num_layers"]
+    table = nn.Embedding(VOCABULARY, width)
+    nn.init.normal_(table.weight, std=width**-0.5)
+    core = nn.Transformer(
+        *(width, sizes["num_heads"], depth, depth, sizes["intermediate_dim"], DROPOUT),
+        batch_first=True,
+        norm_first=sizes.get("normalize_first", True),
+    )
+    parameters = nn.ModuleList([table, core]).to(device).parameters()
+    optimizer = torch.optim.Adam(parameters, 1e-4, fused=True)
+    positions = tfm.SinusoidalPositionEmbedding()(np.zeros((1, 128, width), "float32"))[0].to(
+        device
+    )
+
+    def loss_of(source, target, labels):
+        x, y = (
+            nn.functional.dropout(table(ids) * width**0.5 + positions[: ids.shape[1]], DROPOUT)
+            for ids in (source, target)
+        )
+        causal = torch.ones(target.shape[1], target.shape[1], dtype=torch.bool, device=device).triu(
+            1
+        )
+        padding = {"src_key_padding_mask": source == 0, "memory_key_padding_mask": source == 0}
+        logits = core(x, y, tgt_mask=causal, tgt_is_causal=True, **padding) @ table.weight.T
+        return nn.functional.cross_entropy(
+            logits.flatten(0, 1), labels.flatten(), ignore_index=0, label_smoothing=0.1
+        )
+
+    step = torch.compile(loss_of, dynamic=True) if compiled else loss_of
+    chosen = spread(bucketed(data, batch_tokens, 1), batches)
+    tensors = [
+        [torch.tensor(x, device=device).long() for x in (*inputs, y)] for inputs, y in chosen
+    ]
+
+    def work():
+        for batch in tensors:
+            with torch.autocast(device, torch.bfloat16, enabled=dtype != "float32"):
+                loss = step(*batch)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        loss.item()  # waits for the device
+        return real_tokens(chosen)
+
+    return work
+
+
+def matrix_products(size, dtype):
+    """Tokens a second if a step were only its weights' products, at a large product's speed."""
+    weights = tfm.Transformer.from_preset(size, VOCABULARY).count_params()
+    side, repeats = (2048, 10) if dtype == "float32" else (8192, 200)
+    x = keras.random.normal((side, side), dtype=dtype.removeprefix("mixed_"))
+
+    def work():
+        for _ in range(repeats):
+            product = keras.ops.matmul(x, x)
+        float(product[0, 0])
+        return repeats * 2 * side**3 / (6 * weights)
+
+    return work

@@ -1,0 +1,26 @@
+"""What the tests and the docstring examples share."""
+
+import os
+from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("MPLBACKEND", "agg")
+
+import hypothesis
+import keras
+import numpy as np
+import pytest
+
+import keras_tfm as tfm
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=25
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seeded_in_a_scratch_folder(tmp_path, monkeypatch, doctest_namespace):
+    keras.utils.set_random_seed(0)
+    monkeypatch.chdir(tmp_path)
+    doctest_namespace.update(keras=keras, np=np, tfm=tfm, Path=Path)

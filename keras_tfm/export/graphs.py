@@ -1,0 +1,126 @@
+"""The TensorFlow functions on ids that both formats export."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from keras_tfm.backend import Tensor
+from keras_tfm.decoding.cache import DecoderState
+from keras_tfm.export.options import ExportOptions
+from keras_tfm.layers.attention import KeyValues
+from keras_tfm.layers.blocks import DecoderCache
+from keras_tfm.layers.equation import MASKED_SCORE
+
+Endpoints = dict[str, tuple[Callable[..., dict[str, Tensor]], list[tf.TensorSpec]]]
+
+
+def save_endpoints(
+    model: keras.Model, endpoints: Endpoints, path: Path | str, *resources: Any
+) -> None:
+    """Writes a SavedModel. Without Keras's archive, the converter would drop the weights."""
+    archive = keras.export.ExportArchive()
+    for resource in (model, *resources):
+        archive.track(resource)
+    for name, (function, signature) in endpoints.items():
+        traced = tf.function(function, input_signature=signature, autograph=False)
+        traced.get_concrete_function()
+        archive.add_endpoint(name, traced)
+    archive.write_out(str(path), verbose=False)
+
+
+def best_hypotheses(
+    model: keras.Model,
+    source_ids: Tensor,
+    options: ExportOptions,
+    wanted: Tensor = True,
+    padded: bool = True,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's ids `[batch, max_length]`, score and cut flag; padding unless `wanted`.
+
+    Like live generation, it starts with a small cache and searches again if that is outgrown.
+    """
+    batch, longest = ops.shape(source_ids)[0], options.max_length
+
+    def attempt(_: Tensor, room: Tensor, *results: Tensor) -> tuple[Tensor, ...]:
+        found = model.search(source_ids, options.strategy, room, padded=padded)
+        padding = [[0, 0], [0, longest - room]]
+        ids = tf.pad(found.ids[:, 0], padding, constant_values=model.special_ids.pad)
+        again = (room < longest) & ~tf.reduce_all(found.stopped)
+        latest = (ids, found.scores[:, 0], found.cut)
+        for new, old in zip(latest, results, strict=True):
+            new.set_shape(old.shape)
+        return again, tf.minimum(4 * room, longest), *latest
+
+    length = tf.shape(source_ids)[1]
+    start = (
+        tf.convert_to_tensor(wanted),
+        tf.minimum(length + length // 4 + 8, longest),
+        tf.fill([batch, longest], model.special_ids.pad),
+        tf.zeros([batch]),
+        tf.fill([batch], False),
+    )
+    return tf.while_loop(lambda again, *_: again, attempt, start)[2:]
+
+
+def generate_endpoint(model: keras.Model, options: ExportOptions) -> Endpoints:
+    def generate(ids: Tensor) -> dict[str, Tensor]:
+        pad = model.special_ids.pad
+        # A graph cannot raise: a bad row gives only padding, and a NaN score.
+        known = (ids >= 0) & (ids < model.vocabulary_size)
+        valid = tf.reduce_all(known, axis=1) & tf.reduce_any(tf.not_equal(ids, pad), axis=1)
+        safe = tf.where(valid[:, None], ids, model.special_ids.end)
+        found, scores, _ = best_hypotheses(model, safe, options, tf.reduce_any(valid))
+        return {
+            "ids": tf.where(valid[:, None], found, pad),
+            "score": tf.where(valid, scores, float("nan")),
+        }
+
+    return {"generate": (generate, [tf.TensorSpec([None, None], tf.int32, name="ids")])}
+
+
+def static_endpoints(model: keras.Model, options: ExportOptions) -> Endpoints:
+    """`encode` and one `decode` step. The layers' caches are stacked on their first axis."""
+
+    def encode(ids: Tensor) -> dict[str, Tensor]:
+        state = model.start_decoding(ids, 1, 1)
+        keys, values = _stacked([cache.encoder for cache in state.caches])
+        return {
+            "encoder_keys": keys,
+            "encoder_values": values,
+            "encoder_bias": state.encoder_bias[0],
+        }
+
+    def decode(token, index, keys, values, encoder_keys, encoder_values, encoder_bias):  # type: ignore[no-untyped-def]
+        caches = map(DecoderCache, _split(keys, values), _split(encoder_keys, encoder_values))
+        earlier = tf.range(options.max_length)[None, None] < index[0]
+        state = DecoderState(tuple(caches), tf.where(earlier, 0.0, MASKED_SCORE), (encoder_bias,))
+        logits, state = model.decoder_step(token, tf.zeros_like(token), index[0], state)
+        keys, values = _stacked([cache.own for cache in state.caches])
+        return {"logits": logits[:, 0], "keys": keys, "values": values}
+
+    source = tf.TensorSpec([1, options.max_source_length], tf.int32, name="ids")
+    encoded = encode(tf.fill(source.shape, model.special_ids.end))
+
+    def own(name: str) -> tf.TensorSpec:
+        layers, heads, _, width = encoded[f"encoder_{name}"].shape
+        return tf.TensorSpec([layers, heads, options.max_length, width], name=name)
+
+    step = [
+        tf.TensorSpec([1, 1], tf.int32, name="token"),
+        tf.TensorSpec([1], tf.int32, name="index"),
+    ]
+    step += [own("keys"), own("values")]
+    step += [tf.TensorSpec(tensor.shape, name=name) for name, tensor in encoded.items()]
+    return {"encode": (encode, [source]), "decode": (decode, step)}
+
+
+def _stacked(caches: list[KeyValues]) -> list[Tensor]:
+    return [tf.concat(parts, axis=0) for parts in zip(*caches, strict=True)]
+
+
+def _split(keys: Tensor, values: Tensor) -> list[KeyValues]:
+    return list(map(KeyValues, tf.split(keys, keys.shape[0]), tf.split(values, values.shape[0])))

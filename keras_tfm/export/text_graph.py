@@ -1,0 +1,180 @@
+"""sentencepiece's unigram tokenizer and its inverse, in ops that LiteRT has built in.
+
+Text is a vector of bytes as int32. An interpreter pays for each op that it runs, so every step
+works on all positions at once, and loops run over a trie's depth or a text's tokens.
+"""
+
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from keras_tfm.backend import Tensor
+from keras_tfm.export import tries
+from keras_tfm.ids import DEFAULT_IDS
+
+_SPACE = 32
+_NO_BYTE = 0xFF  # in no key, being invalid in UTF-8
+_DEEPEST = 64  # a piece has at most 16 characters
+_REPLACEMENT = list("\ufffd".encode())
+_UNREACHED = -1e30
+
+
+def tokenize(text: Tensor, proto: bytes, most_tokens: int) -> Tensor:
+    """The ids of a text that starts with a space, then the end token.
+
+    A text of more than `most_tokens` may be split wrongly, but still gives more than that.
+    """
+    model = tries.parse(proto)
+    vocabulary = tries.vocabulary(model)
+    text = _rewrite(text, tries.rewriting(model.normalizer_spec.precompiled_charsmap))
+    # Each word keeps the one space before it. A last space stays, to become the end token.
+    following = tf.concat([text[1:], [_SPACE]], axis=0)
+    kept = tf.not_equal(text, _SPACE) | tf.not_equal(following, _SPACE)
+    text = _where(tf.concat([text, [_SPACE]], axis=0), tf.concat([kept, [True]], axis=0))
+
+    starts, lengths, ids = _best_split(text, vocabulary, most_tokens + _DEEPEST)
+    is_known = ids >= 0
+    table = tf.concat([text + vocabulary.first_byte_id, ids], axis=0)
+    offsets = tf.where(is_known, tf.size(text) + tf.range(tf.size(ids)), starts)
+    ids = _spans(table, offsets, tf.where(is_known, 1, lengths))
+    return tf.concat([ids[:-1], [DEFAULT_IDS.end]], axis=0)
+
+
+def detokenize(ids: Tensor, proto: bytes) -> Tensor:
+    """The valid UTF-8, as uint8, that a padded row of ids stands for."""
+    model = tries.parse(proto)
+    table, starts = tries.piece_bytes(model)
+    # The unknown piece is appended so that no tensor is empty, and cut off at the end.
+    guard = len(model.trainer_spec.unk_surface.encode())
+    ids = tf.concat([ids, [model.trainer_spec.unk_id]], axis=0)
+    ids = _where(ids, tf.not_equal(ids, DEFAULT_IDS.pad))
+    offsets = tf.gather(starts, ids)
+    text = tf.cast(_spans(table, offsets, tf.gather(starts, ids + 1) - offsets), tf.int32)
+    is_soft = tf.equal(text, tries.SOFT_SPACE)
+    first = tf.reduce_min(tf.where(is_soft, tf.size(text), tf.range(tf.size(text))))
+    text = tf.where(is_soft, _SPACE, text)[first:]
+    text = _rewrite(text, tries.rewriting(model.denormalizer_spec.precompiled_charsmap))
+    return tf.cast(text, tf.uint8)[:-guard]
+
+
+def _where(values: Tensor, mask: Tensor) -> Tensor:
+    return tf.gather(values, tf.where(mask)[:, 0])
+
+
+def _spans(table: Tensor, offsets: Tensor, lengths: Tensor) -> Tensor:
+    """`table[offset : offset + length]` for each, end to end."""
+    column = tf.range(tf.reduce_max(lengths))
+    inside = tf.reshape(column < lengths[:, None], [-1])
+    return tf.gather(table, _where(tf.reshape(offsets[:, None] + column, [-1]), inside))
+
+
+def _matches(text: Tensor, trie: tries.Trie) -> Tensor:
+    """`[depth, n]`: the value of the key `text[i : i + d + 1]` at `[d, i]`, or else -1."""
+    size = tf.size(text)
+    padded = tf.concat([text, tf.fill([_DEEPEST + 1], _NO_BYTE)], axis=0)
+    positions, units = tf.range(size), tf.constant(trie.units)
+
+    def descend(depth: Tensor, bases: Tensor, visited: Tensor) -> tuple[Tensor, ...]:
+        byte = tf.gather(padded, positions + depth)
+        unit = tf.gather(units, tf.bitwise.bitwise_xor(bases, byte))
+        unit = tf.where((unit >= 0) & tf.equal(unit % 256, byte), unit, trie.dead * 512)
+        return (
+            depth + 1,
+            tf.bitwise.right_shift(unit, 9),
+            ops.slice_update(visited, [depth, 0], unit[None]),
+        )
+
+    depth, _, visited = tf.while_loop(
+        lambda depth, bases, _: tf.reduce_min(bases) < trie.dead,
+        descend,
+        (0, tf.fill([size], trie.root), tf.zeros([_DEEPEST + 1, size], tf.int32)),
+    )
+    visited = visited[: tf.maximum(depth, 4)]  # room for the longest character
+    values = -1 - tf.gather(units, tf.bitwise.right_shift(visited, 9))
+    return tf.where(visited % 512 >= 256, values, -1)
+
+
+def _character_lengths(text: Tensor) -> Tensor:
+    """The bytes of the valid UTF-8 character that starts at each position, or else 0."""
+    by_lead = np.repeat([1, 0, 2, 3, 4, 0], [0x80, 0x42, 0x1E, 0x10, 5, 11]).astype("int32")
+    lowest, highest = np.full(256, 0x80, "int32"), np.full(256, 0xBF, "int32")
+    lowest[[0xE0, 0xF0]] = 0xA0, 0x90  # no overlong forms
+    highest[[0xED, 0xF4]] = 0x9F, 0x8F  # no surrogates, and nothing past U+10FFFF
+    lengths, padded = tf.gather(by_lead, text), tf.concat([text, [0, 0, 0]], axis=0)
+    second, third, fourth = padded[1:-2], padded[2:-1], padded[3:]
+    valid = (lengths < 2) | (second >= tf.gather(lowest, text)) & (
+        second <= tf.gather(highest, text)
+    )
+    valid &= (lengths < 3) | tf.equal(third // 64, 2)
+    valid &= (lengths < 4) | tf.equal(fourth // 64, 2)
+    return tf.where(valid, lengths, 0)
+
+
+def _path(steps: Tensor) -> Tensor:
+    """The positions reached from 0 by moving on `steps[i]` from each `i`, by pointer doubling."""
+    size = tf.size(steps)
+    jumps = tf.concat([tf.minimum(tf.range(size) + steps, size), [size]], axis=0)
+    order = tf.range(size + 1)
+
+    def double(known: Tensor, jumps: Tensor, path: Tensor) -> tuple[Tensor, ...]:
+        onward = tf.gather(jumps, tf.gather(path, tf.maximum(order - known, 0)))
+        return 2 * known, tf.gather(jumps, jumps), tf.where(order < known, path, onward)
+
+    _, _, path = tf.while_loop(
+        lambda known, *_: known < size, double, (1, jumps, tf.zeros_like(order))
+    )
+    return _where(path, (path < size) & (order < size))
+
+
+def _rewrite(text: Tensor, rules: tries.Rewriting) -> Tensor:
+    """Applies the longest rule from left to right, and turns each invalid byte into U+FFFD."""
+    matches = _matches(text, rules.trie)
+    depths = tf.range(1, tf.shape(matches)[0] + 1)[:, None]
+    matched = tf.reduce_max(tf.where(matches >= 0, depths, 0), axis=0)
+    value = tf.reduce_max(tf.where(tf.equal(depths, matched), matches, 0), axis=0)
+    own = _character_lengths(text)
+
+    table = tf.concat([rules.results, _REPLACEMENT, tf.cast(text, tf.uint8)], axis=0)
+    replacement, copy = len(rules.results), len(rules.results) + 3 + tf.range(tf.size(text))
+    offsets = tf.where(matched > 0, value // 64, tf.where(own > 0, copy, replacement))
+    lengths = tf.where(matched > 0, value % 64, tf.where(own > 0, own, 3))
+    starts = _path(tf.where(matched > 0, matched, tf.maximum(own, 1)))
+    return tf.cast(_spans(table, tf.gather(offsets, starts), tf.gather(lengths, starts)), tf.int32)
+
+
+def _best_split(text: Tensor, vocabulary: tries.Vocabulary, most_rounds: int) -> tuple[Tensor, ...]:
+    """Viterbi: the start, length and id of each piece, with id -1 for an unknown character."""
+    ids = _matches(text, vocabulary.trie)
+    size = tf.size(text)
+    lengths = tf.range(1, tf.shape(ids)[0] + 1)[:, None]
+    fallback = tf.where(
+        tf.equal(lengths, _character_lengths(text)), vocabulary.unknown_score, _UNREACHED
+    )
+    scores = tf.where(ids >= 0, tf.gather(vocabulary.scores, tf.maximum(ids, 0)), fallback)
+
+    # From here on, column j is for the pieces that end with byte j.
+    starts = tf.range(1, size + 1) - lengths
+    source = tf.maximum(starts, 0)
+    cells = (lengths - 1) * size + source
+    scores = tf.where(starts >= 0, tf.gather(tf.reshape(scores, [-1]), cells), _UNREACHED)
+
+    def totals(best: Tensor) -> Tensor:
+        return tf.gather(tf.concat([[0.0], best], axis=0), source) + scores
+
+    # Each round finds the best splits that have one more piece.
+    def relax(rounds: Tensor, _: Tensor, best: Tensor) -> tuple[Tensor, ...]:
+        better = tf.maximum(tf.reduce_max(totals(best), axis=0), _UNREACHED)
+        return rounds + 1, tf.reduce_any(better > best), better
+
+    _, _, best = tf.while_loop(
+        lambda rounds, changed, _: changed & (rounds < most_rounds),
+        relax,
+        (0, True, tf.fill([size], _UNREACHED)),
+    )
+    # sentencepiece breaks a tie for the longer piece.
+    is_best = (totals(best) >= best) & (scores > _UNREACHED)
+    chosen = tf.reduce_max(tf.where(is_best, lengths, 1), axis=0)
+    ends = tf.reverse(size - 1 - _path(tf.reverse(chosen, [0])), [0])
+    chosen = tf.gather(chosen, ends)
+    starts = ends + 1 - chosen
+    return starts, chosen, tf.gather(tf.reshape(ids, [-1]), (chosen - 1) * size + starts)

@@ -1,0 +1,1 @@
+"""Weights and tokenizers from Keras and keras-nlp."""

@@ -1,0 +1,208 @@
+"""Replaces Keras's and keras-nlp's layers with ours, keeping their weights."""
+
+import inspect
+import warnings
+from collections import Counter
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_tfm.backend import to_numpy
+from keras_tfm.layers.attention import MultiHeadAttention
+from keras_tfm.layers.blocks import TransformerDecoderBlock, TransformerEncoderBlock
+from keras_tfm.layers.composite import leaves
+from keras_tfm.layers.positions import SinusoidalPositionEmbedding
+
+Layer = keras.layers.Layer
+
+_BLOCKS = {
+    "TransformerEncoder": TransformerEncoderBlock,
+    "TransformerDecoder": TransformerDecoderBlock,
+}
+# From the end of a path of ours to the end of theirs, where the two differ by more than "_dense".
+_SUBLAYER_NAMES = {
+    "self_residual/norm": "self_attention_layer_norm",
+    "cross_residual/norm": "cross_attention_layer_norm",
+    "feed_forward_residual/norm": "feedforward_layer_norm",
+    "feed_forward/intermediate_dense": "feedforward_intermediate_dense",
+    "feed_forward/output_dense": "feedforward_output_dense",
+}
+
+
+class ConversionWarning(UserWarning):
+    """The original has a fault that the converted model has not, so some outputs differ."""
+
+
+def convert(original: Layer) -> Layer:
+    """Our layer with the weights of a built one, or a copy of a model with all such replaced.
+
+    Converts `keras.layers.MultiHeadAttention`, and keras-nlp's `TransformerEncoder`,
+    `TransformerDecoder` and `SinePositionEncoding`, alone or within functional and sequential
+    models. Outputs at real positions stay the same; where they cannot, a warning says why.
+
+    >>> x = keras.Input((None, 8))
+    >>> model = keras.Model(x, keras.layers.MultiHeadAttention(2, 4)(x, x))
+    >>> isinstance(tfm.convert(model).layers[-1], tfm.MultiHeadAttention)
+    True
+    """
+    if isinstance(original, keras.Model):
+        if not isinstance(original, keras.Function | keras.Sequential):
+            raise TypeError(
+                "A subclassed model has no graph to copy. Convert its layers one by one."
+            )
+        return _ModelConverter(original).convert()
+    if not _kind(original):
+        raise TypeError(
+            "Expected a model, Keras's MultiHeadAttention, or keras-nlp's TransformerEncoder, "
+            f"TransformerDecoder or SinePositionEncoding; got {type(original).__name__}."
+        )
+    return _convert_layer(original)
+
+
+def _kind(layer: Any) -> str | None:
+    """The name of a convertible class. A subclass may compute anything, so it is not one."""
+    if type(layer) is keras.layers.MultiHeadAttention:
+        return "MultiHeadAttention"
+    name = type(layer).__name__
+    from_hub = type(layer).__module__.startswith("keras_hub.")
+    return name if from_hub and name in (*_BLOCKS, "SinePositionEncoding") else None
+
+
+def _warn(layer: Layer, reason: str) -> None:
+    warnings.warn(
+        f"Outputs of {layer.name!r} will change: {reason}", ConversionWarning, stacklevel=2
+    )
+
+
+def _convert_layer(original: Layer) -> Layer:
+    kind, config = _kind(original), original.get_config()
+    if kind == "SinePositionEncoding":
+        if original.compute_dtype in ("bfloat16", "float16"):
+            _warn(original, "it computed its angles in 16 bits, which merges distant positions.")
+        return SinusoidalPositionEmbedding(add=False, skip_padding=False, **config)
+    if not original.built:
+        raise ValueError(f"{original.name!r} has no weights yet. Call it once, then convert it.")
+    theirs = {weight.path: weight for weight in original.weights}
+    if any(weight.name.startswith("lora") or "int" in weight.dtype for weight in theirs.values()):
+        raise ValueError(f"{original.name!r} is quantized or has LoRA. Convert the plain layer.")
+
+    def weight(ending: str) -> Any:
+        matches = (
+            w
+            for path, w in theirs.items()
+            if path.replace("attention_layer/", "attention/").endswith(f"/{ending}")
+        )
+        return next(matches, None)
+
+    def input_shape(projection: str) -> tuple[None, None, int]:
+        return None, None, weight(f"{projection}/kernel").shape[0]
+
+    if kind == "MultiHeadAttention":
+        regularizer = keras.regularizers.get(config.pop("activity_regularizer", None))
+        layer = MultiHeadAttention(**config, activity_regularizer=regularizer)
+        layer.build(*map(input_shape, ("query", "value", "key")))
+    else:
+        # keras-nlp rounds the width of a head down, and drops attention weights too.
+        attention = {
+            "key_dim": weight("self_attention/query/kernel").shape[-1],
+            "dropout": config["dropout"],
+        }
+        layer = _BLOCKS[str(kind)](**config, attention=attention)
+        has_encoder = weight("cross_attention/value/kernel") is not None
+        layer.build(
+            *map(input_shape, ["self_attention/query", *["cross_attention/value"] * has_encoder])
+        )
+
+    for path, leaf in leaves(layer.sublayers):
+        name = _SUBLAYER_NAMES.get(path) or path.replace(
+            "output_dense", "attention_output"
+        ).removesuffix("_dense")
+        for variable in leaf.weights:
+            variable.assign(
+                to_numpy(weight(f"{name}/{variable.name}").value).reshape(variable.shape)
+            )
+    layer.trainable = original.trainable
+    return layer
+
+
+class _ModelConverter:
+    """Copies a model's graph. It looks at how each layer is called, to find the peers' faults."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self._model = model
+        self._originals: dict[int, tuple[Layer, Layer]] = {}  # by the id of the copy
+        self._readers: Counter[int] = Counter()
+        self._read: list[Any] = []  # keeps the counted tensors, and so their ids, alive
+        layers = [leaf for _, leaf in leaves([model])]
+        self._has_masks = any(
+            getattr(x, "mask_zero", False) or isinstance(x, keras.layers.Masking) for x in layers
+        )
+
+    def convert(self) -> keras.Model:
+        calls = {} if isinstance(self._model, keras.Sequential) else {"call_function": self._call}
+        copy = keras.models.clone_model(
+            self._model, clone_function=self._clone, recursive=True, **calls
+        )
+        kept = [(new, old) for new, old in self._originals.values() if not _kind(old)]
+        for new, old in kept:
+            if isinstance(new, Layer) and old.weights:
+                new.set_weights(old.get_weights())
+        if len(kept) == len(self._originals):
+            raise ValueError(
+                f"{self._model.name!r} has no layer to convert. Layers inside custom layers "
+                "must be converted one by one."
+            )
+        return copy
+
+    def _clone(self, original: Any) -> Any:
+        if _kind(original) == "SinePositionEncoding" and self._has_masks:
+            _warn(
+                original,
+                "on padded input, if it is joined to masked embeddings by `Add`: the mask is now kept. A plain `+` still loses it; use `tfm.SinusoidalPositionEmbedding()(x)`.",
+            )
+        copy = (
+            _convert_layer(original)
+            if _kind(original)
+            else type(original).from_config(original.get_config())
+        )
+        self._originals[id(copy)] = copy, original
+        return copy
+
+    def _call(self, layer: Any, *args: Any, **kwargs: Any) -> Any:
+        _, original = self._originals.get(id(layer), (None, None))
+        if not _kind(original):
+            return layer(*args, **kwargs)
+        given = inspect.signature(original.call).bind(*args, **kwargs).arguments
+        given = {name: value for name, value in given.items() if value is not None}
+        for name, value in given.items():
+            if "cache" in name:
+                raise ValueError(f"{layer.name!r} is called with `{name}`; use tfm.CachedDecoder.")
+            if name.endswith("mask") and isinstance(value, keras.KerasTensor):
+                is_pattern = name.endswith("attention_mask") and len(value.shape) == 2
+                given[name] = ops.cast(value[None] if is_pattern else value, "bool")
+            elif name == "positions":
+                given[name] = ops.cast(value, "int32")
+        if _kind(original) != "SinePositionEncoding":
+            self._look_for_faults(layer, given)
+        return layer(given.pop(next(iter(given))), **given)
+
+    def _look_for_faults(self, layer: Layer, given: dict[str, Any]) -> None:
+        if "query" in given and given.get("use_causal_mask"):
+            query, value = given["query"], given["value"]
+            if query is not value and (query.shape[1] != value.shape[1] or query.shape[1] is None):
+                _warn(
+                    layer,
+                    "where queries are fewer than keys, its causal mask saw only the first keys.",
+                )
+        inputs = {
+            id(given[name]): given[name]
+            for name in ("query", "value", "key", "inputs")
+            if name in given
+        }
+        self._read += inputs.values()
+        self._readers.update(inputs.keys())
+        if self._has_masks and any(self._readers[key] > 1 for key in inputs):
+            _warn(
+                layer, "on padded input. An earlier attention layer deleted the mask of its input."
+            )

@@ -1,0 +1,134 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import numpy as np
+import pytest
+
+import keras_tfm as tfm
+from keras_tfm.decoding import generation
+from tests import reference
+from tests.helpers import ALL_OPTIONS, array, close, random_pairs, small_model
+
+pytestmark = pytest.mark.portable
+
+
+@pytest.fixture(scope="module")
+def model():
+    """Trained a little, so that outputs end at different lengths."""
+    keras.utils.set_random_seed(0)
+    model, (sources, _) = small_model(), random_pairs(256)
+    model.compile(keras.optimizers.Adam(0.01), tfm.TokenLoss())
+    model.fit(tfm.PackedPairs(sources, sources, 256), epochs=8, verbose=0)
+    return model
+
+
+@pytest.fixture
+def sources():
+    return tfm.pad_pairs(*random_pairs(4))[0][0]
+
+
+def full_pass(model, sources, ids):
+    return reference.log_softmax(
+        array(model((sources, np.pad(ids[:, :-1], [(0, 0), (1, 0)], constant_values=2))))
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{"num_layers": 2}, {"normalize_first": False, "tie_embeddings": False}, ALL_OPTIONS]
+)
+def test_cached_decoding_equals_the_full_pass(options, sources):
+    model = small_model(**options)
+    beams, scores = model.generate(sources, beam_size=3, n_best=3, max_length=6, return_scores=True)
+    ids = beams.reshape(12, 6)
+    chosen = np.take_along_axis(full_pass(model, sources.repeat(3, 0), ids), ids[..., None], -1)[
+        ..., 0
+    ]
+    close(scores.ravel(), (chosen * (ids > 0)).sum(1) / (ids > 0).sum(1), 1e-4)
+    assert (np.diff(scores) <= 0).all() and all(len(np.unique(beam, axis=0)) == 3 for beam in beams)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("mixed_bfloat16", 0.1), ("mixed_float16", 0.02)])
+def test_decoding_in_mixed_precision(model, sources, dtype, tolerance):
+    ids, scores = model.copy(dtype=dtype).generate(
+        sources, beam_size=2, max_length=16, return_scores=True
+    )
+    close(scores, model.score(sources, ids), tolerance)
+
+
+def test_greedy_takes_the_likeliest_token_then_pads(model, sources):
+    ids, scores = model.generate(sources, max_length=16, return_scores=True)
+    assert ids.shape == (4, 16) and (ids == 3).sum(1).tolist() == [1] * 4
+    real = np.arange(16) <= (ids == 3).argmax(1)[:, None]
+    assert (ids == np.where(real, 1 + full_pass(model, sources, ids)[..., 1:].argmax(-1), 0)).all()
+    close(scores, model.score(sources, ids), 1e-4)
+    assert (model.generate(sources, max_length=16, temperature=0) == ids).all()
+
+
+def test_a_beam_does_not_depend_on_its_batch_or_its_padding(model, sources):
+    together = model.generate(sources, beam_size=4, max_length=16)
+    for row, source in enumerate(sources):
+        alone = np.pad(np.trim_zeros(source), (row, 0))[None]
+        assert (model.generate(alone, beam_size=4, max_length=16) == together[row]).all()
+
+
+def test_sampling_is_seeded(model, sources):
+    first, again, other = (
+        model.generate(sources, temperature=2, max_length=16, seed=seed) for seed in (1, 1, 2)
+    )
+    assert (first == again).all() and (first != other).any()
+
+
+def test_an_output_may_outgrow_the_first_cache():
+    model, source = small_model(), np.array([[5, 3]])
+    embedding, *others = model.get_weights()
+    embedding[3] = 0  # never the likeliest
+    model.set_weights([embedding, *others])
+    found = model.hypotheses(source, max_length=50)
+    assert found.cut.all() and (found.ids > 0).all()
+    close(found.scores[:, 0], model.score(source, found.ids[:, 0]), 1e-4)
+
+
+def test_fifty_lengths_compile_three_times(model, monkeypatch):
+    traced = []
+    compile_inference = generation.compile_inference
+    monkeypatch.setattr(
+        generation, "compile_inference", lambda *a: traced.append(a) or compile_inference(*a)
+    )
+    for length in range(1, 51):
+        model.generate(np.full((1, length), 5), max_length=3)
+    assert len(traced) == 3
+
+
+def test_generation_follows_changed_weights(model, sources):
+    twin = small_model()
+    twin.generate(sources, max_length=16)
+    twin.set_weights(model.get_weights())
+    assert (twin.generate(sources, max_length=16) == model.generate(sources, max_length=16)).all()
+
+
+def test_eight_threads_agree(model, sources):
+    fresh = model.copy()
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda _: fresh.generate(sources, max_length=16), range(16)))
+    assert (np.array(results) == model.generate(sources, max_length=16)).all()
+
+
+@pytest.mark.parametrize(
+    ("ids", "options", "message"),
+    [
+        ([[20]], {}, "id 20, out of range"),
+        ([[0, 0]], {}, "all padding"),
+        ([5, 3], {}, r"\[batch, length\]"),
+        ([[5, 3], [3]], {}, "padded"),
+        ([[5]], {"beam_size": 0}, "beam_size"),
+        ([[5]], {"beam_size": 10**6}, "1,024"),
+        ([[5]], {"max_length": 10**6}, "4,096"),
+        ([[5]], {"n_best": 2}, "n_best"),
+        ([[5]], {"beam_size": 2, "top_k": 2}, "Sampling"),
+        ([[5]], {"temperature": -1}, "temperature"),
+        ([[5]], {"top_p": 0}, "top_p"),
+    ],
+)
+def test_bad_requests(model, ids, options, message):
+    with pytest.raises(ValueError, match=message):
+        model.generate(ids, **options)

@@ -1,0 +1,86 @@
+import itertools
+
+import numpy as np
+import pytest
+from keras import ops
+
+import keras_tfm as tfm
+from tests import reference
+from tests.helpers import array, close, normal
+
+pytestmark = pytest.mark.portable
+
+START, END = 2, 3
+
+
+def table_search(table, strategy, max_length):
+    """Searches a model whose logits `[batch, step, previous token, token]` are written out."""
+    batch, steps, size, _ = table.shape
+    flat = ops.convert_to_tensor(table.reshape(batch, steps * size, size))
+
+    def step(tokens, parents, index, state):
+        return tfm.pick(flat, index * size + tokens), state
+
+    found = tfm.search(step, (), strategy, batch_size=batch, max_length=max_length)
+    return tfm.Hypotheses(*map(ops.convert_to_numpy, found))
+
+
+@pytest.mark.parametrize("penalty", [0, 0.6, 1])
+def test_an_exhaustive_beam_agrees_with_brute_force(penalty):
+    table = 2 * normal(200, 4, 5, 5)
+    log_probs = reference.log_softmax(table)
+    endings = [(*body, END) for n in range(4) for body in itertools.product((1, 2, 4), repeat=n)]
+    scores = np.transpose(
+        [
+            sum(log_probs[:, i, a, b] for i, (a, b) in enumerate(itertools.pairwise((START, *ids))))
+            / len(ids) ** penalty
+            for ids in endings
+        ]
+    )
+    found = table_search(table, tfm.Beam(64, penalty), 4)
+    assert [tuple(np.trim_zeros(row)) for row in found.ids[:, 0]] == [
+        endings[i] for i in scores.argmax(1)
+    ]
+    close(found.scores[:, :40], -np.sort(-scores), 1e-4)
+    assert (found.scores[:, 40:] == -np.inf).all()
+
+
+def test_a_beam_of_one_is_greedy_in_a_vocabulary_of_several_groups():
+    table = 3 * normal(8, 6, 150, 150)
+    table[..., END] += 6
+    greedy, beam = table_search(table, tfm.Greedy(), 6), table_search(table, tfm.Beam(1), 6)
+    assert (greedy.ids == beam.ids).all() and (greedy.cut == beam.cut).all()
+    assert (greedy.ids[:, 0, 0] == 1 + table[:, 0, START, 1:].argmax(-1)).all()
+    close(greedy.scores, beam.scores)
+
+
+def test_the_loop_stops_when_every_row_has_ended():
+    def step(tokens, parents, index, state):
+        # Going past the end would read this as a NaN score.
+        logits = ops.one_hot(ops.zeros_like(tokens) + END, 6) * ops.where(index > 0, np.nan, 1.0)
+        return logits, state
+
+    found = tfm.search(step, (), tfm.Greedy(), batch_size=2, max_length=4000)
+    assert (
+        array(found.ids)[:, 0, :2].tolist() == [[END, 0]] * 2
+        and np.isfinite(array(found.scores)).all()
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [0.5, 0.3, 0.15, 0.05]),
+        ({"temperature": 0.5}, [0.25, 0.09, 0.0225, 0.0025]),
+        ({"top_k": 3}, [0.5, 0.3, 0.15, 0]),
+        ({"top_p": 0.7}, [0.5, 0.3, 0, 0]),
+        ({"top_p": 1e-6}, [1, 0, 0, 0]),
+    ],
+)
+def test_sampling_follows_the_distribution(options, expected):
+    rows = 2000
+    table = np.broadcast_to(np.log([0.9, 0.15, 0.5, 0.05, 0.3], dtype="float32"), (rows, 1, 5, 5))
+    draws = np.linspace(0, 1, rows, endpoint=False)[:, None]
+    found = table_search(table, tfm.Sample(draws=draws, **options), 1)
+    shares = np.bincount(found.ids.ravel(), minlength=5) / rows
+    close(shares[[2, 4, 1, 3, 0]], [*np.divide(expected, sum(expected)), 0], 2e-3)

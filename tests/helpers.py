@@ -1,0 +1,96 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+import keras_tfm as tfm
+
+ROOT = Path(__file__).parent.parent
+BACKEND = keras.backend.backend()
+ALL_OPTIONS = {
+    "normalization": "rms",
+    "gated": True,
+    "attention": {"num_key_value_heads": 1, "rotary_wavelength": 100},
+}
+
+tensorflow_only = pytest.mark.skipif(BACKEND != "tensorflow", reason="needs the TensorFlow backend")
+
+
+def array(x):
+    return ops.convert_to_numpy(ops.cast(x, "float32")) if ops.is_tensor(x) else np.asarray(x)
+
+
+def close(actual, expected, tolerance=1e-5):
+    np.testing.assert_allclose(
+        array(actual), array(expected), atol=tolerance, rtol=0, equal_nan=False
+    )
+
+
+def normal(*shape):
+    return np.random.standard_normal(shape).astype("float32")
+
+
+def jiggle(layer, size=0.1):
+    """Moves biases and gains off their starting values, which would hide mistakes."""
+    layer.set_weights([weight + size * normal(*weight.shape) for weight in layer.get_weights()])
+    return layer
+
+
+def small_model(vocabulary_size=20, *args, **options):
+    sizes = {
+        "hidden_dim": 16,
+        "num_layers": 1,
+        "num_heads": 2,
+        "intermediate_dim": 32,
+        "dropout": 0,
+    }
+    return jiggle(tfm.Transformer(vocabulary_size, *args, **sizes | options))
+
+
+def random_pairs(count, vocabulary_size=20, longest=9):
+    def side():
+        return [
+            np.random.randint(4, vocabulary_size, np.random.randint(1, longest)).tolist()
+            for _ in range(count)
+        ]
+
+    return side(), side()
+
+
+def gradients(function, *inputs):
+    """The gradients of a scalar function, by the running backend's own differentiation."""
+    inputs = [ops.convert_to_tensor(x) for x in inputs]
+    if BACKEND == "jax":
+        import jax
+
+        found = jax.grad(function, range(len(inputs)))(*inputs)
+    elif BACKEND == "torch":
+        import torch
+
+        found = torch.autograd.grad(function(*(x.requires_grad_() for x in inputs)), inputs)
+    else:
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            value = function(*inputs)
+        found = map(tf.convert_to_tensor, tape.gradient(value, inputs))
+    return [array(gradient) for gradient in found]
+
+
+def python(*arguments, check=True, input=None, **environment):
+    """Runs a fresh interpreter."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | environment,
+        capture_output=True,
+        encoding="utf-8",
+        input=input,
+    )
+    assert not (check and done.returncode), done.stderr[-3000:]
+    return done

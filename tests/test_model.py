@@ -1,0 +1,165 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_tfm as tfm
+from tests import reference
+from tests.helpers import (
+    ALL_OPTIONS,
+    BACKEND,
+    array,
+    close,
+    python,
+    random_pairs,
+    small_model,
+    tensorflow_only,
+)
+
+pytestmark = pytest.mark.portable
+
+
+def trained(model, *data, loss=None, accumulate=None, **options):
+    """A copy after plain gradient descent, whose weights show the gradients."""
+    twin = model.copy()
+    twin.compile(
+        keras.optimizers.SGD(1.0, gradient_accumulation_steps=accumulate),
+        loss or tfm.TokenLoss(0.1),
+    )
+    return twin.fit(*data, verbose=0, **options).history["loss"], twin.get_weights()
+
+
+def assert_same_training(first, second):
+    close(first[0], second[0])
+    for actual, expected in zip(first[1], second[1], strict=True):
+        close(actual, expected)
+
+
+def test_matches_the_paper():
+    model, source, target = small_model(normalize_first=False), [5, 6, 3], [2, 7]
+    (table,) = model.get_layer("embedding").get_weights()
+    x, y = (4 * table[ids] + reference.sinusoid(len(ids), 16) for ids in (source, target))
+    memory = reference.block(model.get_layer("encoder_0"), x)
+    expected = reference.block(model.get_layer("decoder_0"), y, memory, causal=True) @ table.T
+    close(model((np.array([[*source, 0]]), np.array([target])))[0], expected)
+
+
+@pytest.mark.parametrize("options", [{}, ALL_OPTIONS])
+def test_packed_and_padded_batches_give_the_same_loss_and_gradients(options):
+    model, pairs = small_model(**options), random_pairs(12)
+    assert_same_training(
+        trained(model, tfm.PackedPairs(*pairs)), trained(model, *tfm.pad_pairs(*pairs))
+    )
+
+
+def test_accumulation_equals_one_large_batch():
+    model, (sources, targets) = small_model(), random_pairs(8)
+    targets[:4] = [[5]] * 4
+    (source, shifted), labels = tfm.pad_pairs(sources, targets)
+    halves = [((source[rows], shifted[rows]), labels[rows]) for rows in (slice(4), slice(4, 8))]
+    _, weights = trained(model, tfm.Accumulated(halves, 3), accumulate=3)
+    assert_same_training((0, weights), (0, trained(model, (source, shifted), labels)[1]))
+
+
+def test_r_drop_costs_nothing_without_dropout_and_something_with_it():
+    model, data = small_model(), tfm.PackedPairs(*random_pairs(12))
+    assert_same_training(trained(model, data, loss=tfm.RDropLoss(0.1)), trained(model, data))
+    noisy = model.copy(dropout=0.3)
+    assert (
+        trained(noisy, data, loss=tfm.RDropLoss(weight=20))[0][0] > trained(noisy, data)[0][0] + 1
+    )
+
+
+@pytest.mark.parametrize(
+    "loss", [tfm.TokenLoss(), keras.losses.SparseCategoricalCrossentropy(from_logits=True)]
+)
+def test_the_logged_loss_is_the_mean_over_tokens_with_a_short_last_batch(loss):
+    model, (x, y) = small_model(), tfm.pad_pairs(*random_pairs(7))
+    expected = -np.take_along_axis(reference.log_softmax(array(model(x))), y[..., None], -1)[
+        y > 0
+    ].mean()
+    model.compile(keras.optimizers.SGD(0.0), loss, metrics=[tfm.Perplexity()])
+    history = model.fit(x, y, batch_size=3, validation_data=(x, y), verbose=0).history
+    close([history["loss"], history["val_loss"], np.log(history["perplexity"])], [[expected]] * 3)
+    close(model.evaluate(x, y, batch_size=3, verbose=0)[0], expected)
+
+
+@pytest.mark.parametrize("dtype", ["mixed_bfloat16", "mixed_float16"])
+def test_it_learns_in_mixed_precision(dtype):
+    model = small_model(dtype=dtype, dropout=0.1)
+    model.compile(keras.optimizers.Adam(0.01), tfm.TokenLoss())
+    losses = model.fit(tfm.PackedPairs(*random_pairs(8)), epochs=25, verbose=0).history["loss"]
+    assert losses[-1] < 0.6 * losses[0]
+
+
+@tensorflow_only
+def test_a_dataset_trains_like_arrays():
+    import tensorflow as tf
+
+    model, data = small_model(), tfm.pad_pairs(*random_pairs(6))
+    dataset = tf.data.Dataset.from_tensor_slices(data).batch(4)
+    assert_same_training(
+        trained(model, dataset, shuffle=False), trained(model, *data, batch_size=4, shuffle=False)
+    )
+
+
+@pytest.mark.parametrize("part", range(3))
+def test_an_id_out_of_range_is_an_error_or_nan(part):
+    model, ((source, shifted), labels) = small_model(), tfm.pad_pairs([[5]], [[6]])
+    (source, shifted, labels)[part][0, 0] = 20
+    model.compile("sgd", tfm.TokenLoss())
+    with pytest.raises(ValueError, match="id 20, out of range"):
+        model.fit((source, shifted), labels)
+    unseen = (((source, shifted), labels) for _ in range(3))
+    if BACKEND == "torch":  # runs eagerly, so it sees every batch
+        with pytest.raises((ValueError, RuntimeError), match="id 20, out of range"):
+            model.evaluate(unseen, verbose=0)
+    else:
+        assert np.isnan(model.evaluate(unseen, verbose=0))
+
+
+def test_packed_ids_are_checked_before_training():
+    model = small_model(20, 10)
+    model.compile("sgd", tfm.TokenLoss())
+    with pytest.raises(ValueError, match="`targets` holds id 15"):
+        model.fit(tfm.PackedPairs([[15]], [[15]]))
+
+
+def test_separate_vocabularies_and_other_special_ids_survive_saving():
+    model = small_model(
+        20, 12, tie_embeddings=False, pad_id=1, start_id=0, end_id=2, num_decoder_layers=2
+    )
+    model.compile(keras.optimizers.Adam(tfm.WarmupSchedule(0.01)), tfm.TokenLoss(pad_id=1))
+    x, y = tfm.pad_pairs([[19], [5, 6]], [[11, 4], [4]], model.special_ids)
+    model.train_on_batch(x, y)
+    model.save("model.keras")
+    loaded = keras.models.load_model("model.keras")
+    assert (
+        loaded.get_config() == model.get_config() and int(loaded.optimizer.iterations.numpy()) == 1
+    )
+    close(loaded({"source_ids": x[0], "decoder_input_ids": x[1]}), model(x))
+    with pytest.raises(ValueError, match="pad_id=0"):
+        model.compile("sgd", tfm.TokenLoss())
+
+
+def test_it_nests_in_another_functional_model():
+    model, (x, _) = small_model(), tfm.pad_pairs(*random_pairs(2))
+    inputs = (keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int32"))
+    close(keras.Model(inputs, model(inputs)).predict(x, verbose=0), model(x))
+
+
+def test_the_base_preset_has_the_papers_size():
+    model = tfm.Transformer.from_preset("base", 37_000)
+    assert 63e6 < model.count_params() < 65e6 and not model.get_config()["normalize_first"]
+
+
+@pytest.mark.skipif(BACKEND == "tensorflow", reason="needs another backend")
+def test_it_trains_without_tensorflow():
+    script = """
+import sys; sys.modules["tensorflow"] = None
+import keras_tfm as tfm
+model = tfm.Transformer(9, hidden_dim=8, num_layers=1, num_heads=2)
+model.compile("adam", tfm.TokenLoss())
+model.fit(tfm.PackedPairs([[5]], [[6]]), verbose=0)
+print(model.generate([[5, 3]], max_length=4).shape)
+"""
+    assert python("-c", script).stdout.strip() == "(1, 4)"
