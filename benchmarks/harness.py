@@ -63,7 +63,8 @@ def contest(
             peaks[contestant.name] = result["peak"]
 
     print(
-        f"\n### {title}\n\n| | {unit} | We are faster by | First run (s) | Of it, compiling (s) | Peak GB |"
+        f"\n### {title}\n\n| | {unit} | We are faster by | First run (s) | Of it, "
+        "compiling (s) | Peak GB |"
     )
     print("| --- | --- | --- | --- | --- | --- |")
     for contestant in contestants:

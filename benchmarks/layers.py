@@ -51,7 +51,8 @@ def main(lengths=(32, 256, 2048, 4096), rounds=3):
         keras.backend.backend()
     ]
     print(
-        f"\n### Layers alone: how much faster we are\n\n| Length | {' | '.join(map(str, lengths))} |"
+        "\n### Layers alone: how much faster we are\n\n| Length | "
+        f"{' | '.join(map(str, lengths))} |"
     )
     print("| --- " * (len(lengths) + 1) + "|")
     for name, (kinds, call) in LAYERS.items():

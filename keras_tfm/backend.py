@@ -171,7 +171,7 @@ def portable_ops() -> Iterator[None]:
 
 
 def write_slots(cache: Tensor, slot: Tensor, new: Tensor) -> Tensor:
-    """`cache`, `[batch, heads, slots, width]`, with `new` in the empty slots from `slot` onwards."""
+    """`cache`, `[batch, heads, slots, width]`, with `new` in its empty slots from `slot` on."""
     if _portable.get():
         slots = ops.expand_dims(ops.arange(ops.shape(cache)[2], dtype="int32"), 1)
         placement = ops.equal(slots, ops.arange(new.shape[2], dtype="int32") + slot)

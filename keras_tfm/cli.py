@@ -12,13 +12,13 @@ from typing import Any
 from tqdm import tqdm
 
 from keras_tfm.evaluation import score_translations
+from keras_tfm.export.runtime import LiteTranslator
+from keras_tfm.export.verification import ExportError
 from keras_tfm.model import PRESETS
 from keras_tfm.recipes.recipe import Recipe
 from keras_tfm.recipes.run import train
 from keras_tfm.text.corpus import Corpus, read_aligned, read_table
 from keras_tfm.text.lines import read_lines, stream_lines
-from keras_tfm.export.runtime import LiteTranslator
-from keras_tfm.export.verification import ExportError
 from keras_tfm.text.translation import TextTooLongError
 from keras_tfm.translator import load_translator
 
@@ -88,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--overwrite", action="store_true", help="replace a finished model or another run"
     )
+    sub.add_argument("--teacher", metavar="FILE", help="distil this translator")
     sub.add_argument("--logs", metavar="FOLDER", help="write TensorBoard logs")
     sub.add_argument(
         "--save-seconds", type=float, default=60, help="between checkpoints (default: 60)"
@@ -146,7 +147,9 @@ def _train(args: argparse.Namespace) -> None:
         args.out,
         validation=_corpus(args, "validation_") if has_validation else None,
         recipe=Recipe(**_given(args, *(field.name for field in dataclasses.fields(Recipe)))),
-        **_given(args, "minutes", "epochs", "start_from", "overwrite", "logs", "save_seconds"),
+        **_given(
+            args, "minutes", "epochs", "start_from", "teacher", "overwrite", "logs", "save_seconds"
+        ),
     )
 
 

@@ -20,8 +20,8 @@ from keras_tfm.layers.composite import adapt, adaptations_of
 from keras_tfm.layers.dropout import HashDropout
 from keras_tfm.layers.embedding import TokenEmbedding
 from keras_tfm.layers.lora import enable_lora
-from keras_tfm.layers.positions import SinusoidalPositionEmbedding
 from keras_tfm.layers.norms import NORMALIZATIONS
+from keras_tfm.layers.positions import SinusoidalPositionEmbedding
 from keras_tfm.training.token_model import TokenModel
 
 INPUT_NAMES = (

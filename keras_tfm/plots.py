@@ -45,7 +45,8 @@ def _fonts_for(labels: Sequence[str]) -> list[str]:
             return families or ["sans-serif"]
     warnings.warn(
         f"No installed font has {''.join(map(chr, sorted(missing)))!r}. For Chinese, install Noto "
-        "Sans CJK (`apt install fonts-noto-cjk`), then delete the folder `matplotlib.get_cachedir()`.",
+        "Sans CJK (`apt install fonts-noto-cjk`), "
+        "then delete the folder `matplotlib.get_cachedir()`.",
         stacklevel=3,
     )
     return families or ["sans-serif"]

@@ -60,6 +60,14 @@ def test_accumulation_equals_one_large_batch():
     assert_same_training((0, weights), (0, trained(model, (source, shifted), labels)[1]))
 
 
+def test_a_student_like_its_teacher_learns_only_from_the_labels():
+    model, data = small_model(), tfm.PackedPairs(*random_pairs(12))
+    (plain,), expected = trained(model, data)
+    (distilled,), weights = trained(model, data, loss=tfm.DistillationLoss(model, 0.1))
+    assert_same_training((0, weights), (0, expected))
+    assert distilled > plain + 1  # by the teacher's entropy
+
+
 def test_r_drop_costs_nothing_without_dropout_and_something_with_it():
     model, data = small_model(), tfm.PackedPairs(*random_pairs(12))
     assert_same_training(trained(model, data, loss=tfm.RDropLoss(0.1)), trained(model, data))

@@ -32,7 +32,8 @@ class CachedDecoder:
         project: Turns the last block's output into logits.
 
     >>> table = keras.layers.ReversibleEmbedding(20, 8)
-    >>> position, block = tfm.SinusoidalPositionEmbedding(), tfm.TransformerDecoderBlock(num_heads=2)
+    >>> position = tfm.SinusoidalPositionEmbedding()
+    >>> block = tfm.TransformerDecoderBlock(num_heads=2)
     >>> _ = block(position(table(np.array([[2]]))))
     >>> step = tfm.CachedDecoder(
     ...     [block],

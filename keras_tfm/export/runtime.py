@@ -44,7 +44,8 @@ class LiteTranslator:
             ) from error
         if "translate" not in interpreter.get_signature_list():
             raise ValueError(
-                f"{path} has no `translate` signature, only {list(interpreter.get_signature_list())}. "
+                f"{path} has no `translate` signature, "
+                f"only {list(interpreter.get_signature_list())}. "
                 "Export a Translator, without `static`."
             )
         self._idle.put(interpreter.get_signature_runner("translate"))

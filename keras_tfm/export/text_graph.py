@@ -11,6 +11,7 @@ from keras import ops
 from keras_tfm.backend import Tensor
 from keras_tfm.export import tries
 from keras_tfm.ids import DEFAULT_IDS
+from keras_tfm.text.normalization import ESCAPED_MARK
 
 _SPACE = 32
 _NO_BYTE = 0xFF  # in no key, being invalid in UTF-8
@@ -26,7 +27,8 @@ def tokenize(text: Tensor, proto: bytes, most_tokens: int) -> Tensor:
     """
     model = tries.parse(proto)
     vocabulary = tries.vocabulary(model)
-    text = _rewrite(text, tries.rewriting(model.normalizer_spec.precompiled_charsmap))
+    is_printable_ascii = (tf.reduce_min(text) >= _SPACE) & (tf.reduce_max(text) < 0x7F)
+    text = _rewrite_unless(is_printable_ascii, text, model.normalizer_spec.precompiled_charsmap)
     # Each word keeps the one space before it. A last space stays, to become the end token.
     following = tf.concat([text[1:], [_SPACE]], axis=0)
     kept = tf.not_equal(text, _SPACE) | tf.not_equal(following, _SPACE)
@@ -53,7 +55,10 @@ def detokenize(ids: Tensor, proto: bytes) -> Tensor:
     is_soft = tf.equal(text, tries.SOFT_SPACE)
     first = tf.reduce_min(tf.where(is_soft, tf.size(text), tf.range(tf.size(text))))
     text = tf.where(is_soft, _SPACE, text)[first:]
-    text = _rewrite(text, tries.rewriting(model.denormalizer_spec.precompiled_charsmap))
+    # Whole characters are valid, and only the escaped space mark is rewritten.
+    needs_care = [p.type == p.BYTE or ESCAPED_MARK in p.piece for p in model.pieces]
+    is_plain = ~tf.reduce_any(tf.gather(needs_care, ids))
+    text = _rewrite_unless(is_plain, text, model.denormalizer_spec.precompiled_charsmap)
     return tf.cast(text, tf.uint8)[:-guard]
 
 
@@ -124,6 +129,10 @@ def _path(steps: Tensor) -> Tensor:
         lambda known, *_: known < size, double, (1, jumps, tf.zeros_like(order))
     )
     return _where(path, (path < size) & (order < size))
+
+
+def _rewrite_unless(is_needless: Tensor, text: Tensor, rules: bytes) -> Tensor:
+    return tf.cond(is_needless, lambda: text, lambda: _rewrite(text, tries.rewriting(rules)))
 
 
 def _rewrite(text: Tensor, rules: tries.Rewriting) -> Tensor:

@@ -159,7 +159,9 @@ class _ModelConverter:
         if _kind(original) == "SinePositionEncoding" and self._has_masks:
             _warn(
                 original,
-                "on padded input, if it is joined to masked embeddings by `Add`: the mask is now kept. A plain `+` still loses it; use `tfm.SinusoidalPositionEmbedding()(x)`.",
+                "on padded input, if it is joined to masked embeddings by `Add`: the mask "
+                "is now kept. A plain `+` still loses it; "
+                "use `tfm.SinusoidalPositionEmbedding()(x)`.",
             )
         copy = (
             _convert_layer(original)

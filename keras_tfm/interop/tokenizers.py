@@ -53,7 +53,10 @@ class LayerTokenizer(keras.layers.Layer):
         )
         for index, row in enumerate(rows):
             if self._fixed_length and row[-1] not in (0, self.special_ids.pad):
-                reason = f"is too long: it fills the tokenizer's {self._fixed_length} tokens, and may be cut."
+                reason = (
+                    f"is too long: it fills the tokenizer's {self._fixed_length} tokens, "
+                    "and may be cut."
+                )
                 raise TextTooLongError(index, reason)
         if self._fixed_length:  # These layers pad with 0, whatever the model does.
             rows = [np.trim_zeros(row, "b") for row in rows]

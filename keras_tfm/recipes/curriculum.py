@@ -84,7 +84,7 @@ class Curriculum(keras.utils.PyDataset):
 def _sampled(
     text: TrainingText, translator: Translator, limits: tuple[int, int], copies: int, seed: int
 ) -> Sides:
-    """Copies of the corpus, each split into subwords anew. A sample too long for a row is left out."""
+    """Copies of the corpus, each split into subwords anew, less the samples that outgrow a row."""
     sides = TokenSequences(), TokenSequences()
     seeds = itertools.count(seed)
     tokenizers = translator.tokenizer, translator.target_tokenizer

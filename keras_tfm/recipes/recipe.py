@@ -101,7 +101,7 @@ def complete(
 
 
 class Triangle(keras.optimizers.schedules.LearningRateSchedule):
-    """A linear warm-up, then a linear fall to zero, which beats the paper's when the end is known."""
+    """A linear warm-up, then a linear fall to zero, for a run whose end is known."""
 
     def __init__(self, peak_rate: float, steps: int) -> None:
         self.peak_rate = peak_rate

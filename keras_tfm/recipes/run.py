@@ -25,7 +25,7 @@ from keras_tfm.recipes.recipe import MOST_EPOCHS, Recipe, Triangle, complete, vo
 from keras_tfm.text.corpus import Pair
 from keras_tfm.text.tokenizer import Tokenizer
 from keras_tfm.training.accumulation import Accumulated
-from keras_tfm.training.loss import RDropLoss, TokenLoss
+from keras_tfm.training.loss import DistillationLoss, RDropLoss, TokenLoss
 from keras_tfm.translator import Translator, load_translator
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,7 @@ def train(
     recipe: Recipe | None = None,
     tokenizer: Tokenizer | None = None,
     start_from: PathLike | None = None,
+    teacher: PathLike | None = None,
     overwrite: bool = False,
     logs: PathLike | None = None,
     save_seconds: float = 60,
@@ -61,6 +62,7 @@ def train(
         recipe: Any settings that should not follow from the data.
         tokenizer: Used in place of one that is learned from the pairs.
         start_from: A saved translator to fine-tune.
+        teacher: A saved translator to distil. The student takes over its tokenizer.
         overwrite: Replaces `out`, and a checkpoint of other data or settings.
         logs: A folder for TensorBoard's logs.
         save_seconds: The time between checkpoints.
@@ -76,23 +78,26 @@ def train(
     )
     if logs and not importlib.util.find_spec("tensorboard"):
         raise ModuleNotFoundError("Logs need TensorBoard: pip install tensorboard")
-    parent = load_translator(start_from) if start_from else None
+    if sum(map(bool, (start_from, teacher, tokenizer, recipe.vocabulary_size))) > 1:
+        raise ValueError("Give only one of start_from, teacher, tokenizer and vocabulary_size.")
+    parent, tutor = (load_translator(file) if file else None for file in (start_from, teacher))
     text = TrainingText(pairs, validation)
     request = recipe.given() | {"minutes": minutes, "epochs": epochs, "data": text.digest}
-    request["start_from"] = start_from and hashlib.sha256(Path(start_from).read_bytes()).hexdigest()
+    for name, file in (("start_from", start_from), ("teacher", teacher)):
+        request[name] = file and hashlib.sha256(Path(file).read_bytes()).hexdigest()
     request["tokenizer"] = tokenizer and hashlib.sha256(tokenizer.proto).hexdigest()
     checkpoint = _resumable(path, request, overwrite)
     if checkpoint and checkpoint.tokenizer:
         tokenizer = Tokenizer.from_config(checkpoint.tokenizer)
 
     with backend.all_local_devices():
-        run = _Run(text, parent, recipe, tokenizer)
+        run = _Run(text, recipe, tokenizer, parent, tutor)
         if checkpoint is None:
             if epochs or recipe.steps:
                 full = run.recipe_for(recipe, (epochs or MOST_EPOCHS) * run.epoch_tokens)
             else:
                 full = run.recipe_until(recipe, started + 60 * (minutes or DEFAULT_MINUTES))
-            learned = None if parent else run.tokenizers[0].get_config()
+            learned = None if parent or tutor else run.tokenizers[0].get_config()
             checkpoint = Checkpoint(request, dataclasses.asdict(full), learned)
         translator = run.fit(checkpoint, path, save_seconds, logs)
     translator.save(out)
@@ -136,15 +141,20 @@ class _Run:
     def __init__(
         self,
         text: TrainingText,
-        parent: Translator | None,
         asked: Recipe,
         tokenizer: Tokenizer | None,
+        parent: Translator | None,
+        teacher: Translator | None,
     ) -> None:
-        self.text, self.parent = text, parent
-        if parent:
-            if asked.size or asked.vocabulary_size or tokenizer:
-                raise ValueError("A model that is fine-tuned keeps its size and its vocabulary.")
-            self.tokenizers = parent.tokenizer, parent.target_tokenizer
+        self.text, self.parent, self.teacher = text, parent, teacher
+        if parent and asked.size:
+            raise ValueError("A model that is fine-tuned keeps its size.")
+        if teacher and (asked.r_drop or asked.two_way_share):
+            raise ValueError("A teacher takes the place of R-Drop and of two-way training.")
+        if given := parent or teacher:
+            self.tokenizers = given.tokenizer, given.target_tokenizer
+            if not isinstance(given.tokenizer, Tokenizer):
+                raise ValueError("This needs a translator with a tfm.Tokenizer; use `fit` instead.")
         elif tokenizer:
             self.tokenizers = tokenizer, tokenizer
         else:
@@ -161,7 +171,8 @@ class _Run:
             )
         self.epoch_tokens = max(len(side.ids) for side in self.sides) + self.pairs
         log.info(
-            "Training on %d pairs and validating on %d, with %d subwords. The first pair is %.80r, %.80r.",
+            "Training on %d pairs and validating on %d, with %d subwords. "
+            "The first pair is %.80r, %.80r.",
             *(self.pairs, len(text.validation), target.vocabulary_size, *next(iter(text))),
         )
 
@@ -170,6 +181,8 @@ class _Run:
             width = self.parent.model.get_config()["hidden_dim"]
             size = min(PRESETS, key=lambda name: abs(PRESETS[name]["hidden_dim"] - width))
             asked = dataclasses.replace(asked, size=size)
+        if self.teacher:
+            asked = dataclasses.replace(asked, r_drop=0.0, two_way_share=0.0)
         return complete(asked, self.pairs, self.epoch_tokens, tokens, bool(self.parent))
 
     def recipe_until(self, asked: Recipe, deadline: float) -> Any:
@@ -211,9 +224,15 @@ class _Run:
         if self.parent:
             model = self.parent.model.copy(dtype=dtype, dropout=recipe.dropout)
         else:
-            size = self.tokenizers[0].vocabulary_size
+            source, target = self.tokenizers
+            sizes = {"target_vocabulary_size": None if target is source else target.vocabulary_size}
             model = Transformer.from_preset(
-                recipe.size, size, dropout=recipe.dropout, normalize_first=True, dtype=dtype
+                recipe.size,
+                source.vocabulary_size,
+                **sizes,
+                dropout=recipe.dropout,
+                normalize_first=True,
+                dtype=dtype,
             )
         optimizer = keras.optimizers.AdamW(
             Triangle(recipe.learning_rate, recipe.steps),
@@ -227,6 +246,8 @@ class _Run:
         optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
         options = {"label_smoothing": recipe.label_smoothing, "pad_id": model.special_ids.pad}
         loss = RDropLoss(weight=recipe.r_drop, **options) if recipe.r_drop else TokenLoss(**options)
+        if self.teacher:
+            loss = DistillationLoss(self.teacher.model.copy(dtype=dtype), **options)
         # Reading the loss makes the host wait for the device, so an accelerator reports less often.
         together = recipe.accumulate * 16 if backend.has_accelerator() else 1
         model.compile(optimizer, loss, steps_per_execution=together)

@@ -1,5 +1,6 @@
 """Cross-entropy over real tokens, with the label smoothing of section 5.4."""
 
+import functools
 from typing import Any
 
 import keras
@@ -160,3 +161,39 @@ class RDropLoss(TokenLoss):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"weight": self.weight}
+
+
+@keras.saving.register_keras_serializable("keras_tfm")
+class DistillationLoss(TokenLoss):
+    """`TokenLoss` with distillation (Hinton et al. 2015), for `Transformer`.
+
+    In training it adds `weight` times the cross-entropy with the distribution of `teacher`, a
+    trained model of the same vocabulary. The teacher is not saved with the student.
+
+    >>> teacher, student = (tfm.Transformer(20, hidden_dim=n, num_layers=1) for n in (16, 8))
+    >>> student.compile("adam", loss=tfm.DistillationLoss(teacher, label_smoothing=0.1))
+    """
+
+    def __init__(
+        self,
+        teacher: keras.Model | None,
+        label_smoothing: float = 0.0,
+        *,
+        weight: float = 2.3,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(label_smoothing, **kwargs)
+        self._teach = teacher and functools.partial(teacher, training=False)  # so it is not saved
+        self.weight = weight
+
+    def imitation(
+        self, inputs: Any, y_true: Tensor, logits: Tensor, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        if self._teach is None:
+            raise ValueError("A loaded model has lost its teacher. Compile it again to train it.")
+        target = ops.stop_gradient(ops.softmax(ops.cast(self._teach(inputs), "float32")))
+        losses = -ops.sum(target * ops.log_softmax(ops.cast(logits, "float32")), axis=-1)
+        return self.weight * self._reduce(losses, checked_labels(y_true, logits), sample_weight)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"teacher": None, "weight": self.weight}

@@ -17,9 +17,9 @@ def layout_map(
     """
     inward = "(query|key|value|intermediate|gate)_dense"
     layouts = keras.distribution.LayoutMap(mesh)
-    layouts[f"{inward}/kernel$"] = (None, model_axis)
-    layouts[f"{inward}/bias$"] = (model_axis,)
-    layouts["output_dense/kernel$"] = (model_axis, None)
-    layouts["table/embeddings$"] = (model_axis, None)
-    layouts["table/reverse_embeddings$"] = (None, model_axis)
+    layouts[f".*/{inward}/kernel"] = (None, model_axis)
+    layouts[f".*/{inward}/bias"] = (model_axis,)
+    layouts[".*/output_dense/kernel"] = (model_axis, None)
+    layouts[".*/table/embeddings"] = (model_axis, None)
+    layouts[".*/table/reverse_embeddings"] = (None, model_axis)
     return layouts

@@ -10,7 +10,7 @@ from keras_tfm import backend
 from keras_tfm.backend import Tensor
 from keras_tfm.ids import SpecialIds, check_ids
 from keras_tfm.training.accumulation import Accumulated
-from keras_tfm.training.loss import RDropLoss, checked_labels, token_weights
+from keras_tfm.training.loss import DistillationLoss, RDropLoss, checked_labels, token_weights
 from keras_tfm.training.packing import PackedPairs
 
 
@@ -60,6 +60,8 @@ class TokenModel(keras.Model):
             loss = self._loss_of_two_passes(x, y, sample_weight)
         else:
             loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        if training and isinstance(self.loss, DistillationLoss):
+            loss = loss + self.loss.imitation(x, y, y_pred, sample_weight)
         one_hot = len(y.shape) == 3 and y.shape[-1] != 1
         labels = ops.argmax(y, axis=-1) if one_hot else checked_labels(y, y_pred)
         tokens = ops.sum(token_weights(labels, self.special_ids.pad))

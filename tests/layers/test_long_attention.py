@@ -106,7 +106,8 @@ def test_a_training_step_at_length_16384_takes_under_2_gb():
     script = """
 import keras, numpy as np, resource, keras_tfm as tfm
 x, real = keras.Input((None, 256)), keras.Input((None,), dtype="bool")
-model = keras.Model((x, real), tfm.MultiHeadAttention(4)(x, x, value_mask=real, use_causal_mask=True))
+y = tfm.MultiHeadAttention(4)(x, x, value_mask=real, use_causal_mask=True)
+model = keras.Model((x, real), y)
 model.compile("sgd", "mse")
 data = np.random.rand(1, 16384, 256).astype("float32")
 assert np.isfinite(model.train_on_batch((data, np.arange(16384)[None] < 16000), data))

@@ -1,0 +1,182 @@
+import unicodedata
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import keras_tfm as tfm
+from keras_tfm.export import verification
+from keras_tfm.export.runtime import open_interpreter
+from tests.helpers import (
+    ALL_OPTIONS,
+    close,
+    normal,
+    python,
+    random_pairs,
+    small_model,
+    tensorflow_only,
+)
+
+TEXTS = [
+    "A dog runs through the snow.",
+    "Two men sit in a café.",
+    "Hi",
+    "A girl " + "and a boy " * 6,
+]
+
+
+@pytest.fixture(scope="module")
+def phone_file(en_de, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "int8.tflite"
+    en_de.export(path, format="litert", quantize="int8", max_source_length=32, max_length=20)
+    return path
+
+
+def translate(path, text):
+    run = open_interpreter(Path(path).read_bytes()).get_signature_runner("translate")
+    result = run(text=np.frombuffer(text, np.uint8))
+    return result["text"].tobytes().decode(), int(result["status"])
+
+
+@pytest.mark.xdist_group("phone")
+class TestOneFile:
+    def test_it_needs_only_the_interpreter(self, phone_file):
+        script = f"""
+import sys; sys.modules.update(dict.fromkeys(["tensorflow", "keras", "sentencepiece", "keras_tfm"]))
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+run = Interpreter({str(phone_file)!r}).get_signature_runner("translate")
+print(run(text=np.frombuffer(b"A dog runs.", np.uint8))["text"].tobytes().decode())
+"""
+        assert python("-c", script).stdout == "Ein Hund rennt.\n"
+
+    def test_each_weight_is_stored_once(self, phone_file, en_de):
+        assert phone_file.stat().st_size <= 1.2 * en_de.model.count_params() + 500_000
+
+    def test_statuses(self, phone_file):
+        assert translate(phone_file, b"") == translate(phone_file, b" \n") == ("", 0)
+        assert translate(phone_file, b"dog " * 40) == translate(phone_file, b"x" * 10**7) == ("", 2)
+        text, status = translate(
+            phone_file, b"A man, a woman, a dog, a cat, a boy, a girl and a horse walk in the park."
+        )
+        assert text.startswith("Ein Mann") and status == 1
+
+    def test_accents_and_invalid_bytes(self, phone_file):
+        composed, decomposed = (
+            unicodedata.normalize(form, TEXTS[1]).encode() for form in ("NFC", "NFD")
+        )
+        assert translate(phone_file, composed) == translate(phone_file, decomposed)
+        assert translate(phone_file, b"A dog\xff") == translate(phone_file, "A dog\ufffd".encode())
+
+    def test_the_python_runner_and_the_command(self, phone_file):
+        expected = [translate(phone_file, text.encode())[0] for text in TEXTS[:2]]
+        assert tfm.LiteTranslator(phone_file).translate(TEXTS[:2] * 4) == expected * 4
+        done = python("-m", "keras_tfm", "translate", phone_file, input=f"{TEXTS[0]}\n\n")
+        assert done.stdout == f"{expected[0]}\n\n"
+
+
+@tensorflow_only
+def test_float32_litert_gives_the_live_text(en_de):
+    en_de.export("m.tflite", beam_size=1)
+    assert tfm.LiteTranslator("m.tflite").translate(TEXTS) == en_de.translate(TEXTS, beam_size=1)
+
+
+@tensorflow_only
+def test_a_saved_model_serves_batches_of_strings(en_de):
+    import tensorflow as tf
+
+    en_de.export("served", format="tf_saved_model")
+    loaded = tf.saved_model.load("served")
+    served = loaded.signatures["serving_default"](
+        text=tf.constant([*TEXTS, "", "dog " * 300, b"\xff"])
+    )
+    expected = [best for best, *_ in en_de.candidates([*TEXTS, ""])]
+    assert [text.decode() for text in served["text"].numpy()[:5]] == [
+        best.text for best in expected
+    ]
+    close(served["score"][:5], [best.score for best in expected], 1e-4)
+    assert served["status"].numpy()[:6].tolist() == [0, 0, 0, 0, 0, 2]
+    assert loaded.signatures["serving_default"](text=tf.constant([], tf.string))["text"].shape == (
+        0,
+    )
+
+
+@pytest.mark.portable
+def test_ids_from_a_mixed_precision_model_with_every_option():
+    model, ((sources, _), _) = (
+        small_model(dtype="mixed_bfloat16", **ALL_OPTIONS),
+        tfm.pad_pairs(*random_pairs(3)),
+    )
+    model.export("m.tflite", quantize="float16", beam_size=2, max_length=6)
+    generate = open_interpreter(Path("m.tflite").read_bytes()).get_signature_runner("generate")
+    found = generate(ids=sources)
+    assert (
+        found["ids"] == model.copy(dtype="float32").generate(sources, beam_size=2, max_length=6)
+    ).all()
+    bad = generate(ids=np.array([[5, 3], [99, 3], [0, 0]], "int32"))
+    assert np.isnan(bad["score"]).tolist() == [False, True, True] and not bad["ids"][1:].any()
+
+
+@tensorflow_only
+def test_a_saved_model_on_ids_loads_with_tensorflow_alone():
+    model = small_model()
+    for _ in range(2):  # The second replaces the first.
+        model.export("ids", max_length=5)
+    script = (
+        "import tensorflow as tf; print(tf.saved_model.load('ids').generate([[5, 6, "
+        "3]])['ids'].numpy().tolist())"
+    )
+    assert python("-c", script).stdout.strip() == str(
+        model.generate([[5, 6, 3]], max_length=5).tolist()
+    )
+
+
+@tensorflow_only
+def test_a_static_file_has_no_loop_and_no_dynamic_shape():
+    from ai_edge_litert import schema_py_generated as schema
+
+    small_model(num_layers=2).export("static.tflite", static=True, quantize="int8", max_length=8)
+    file = schema.ModelT.InitFromPackedBuf(Path("static.tflite").read_bytes(), 0)
+    assert len(file.subgraphs) == 2
+    tensors = [tensor for graph in file.subgraphs for tensor in graph.tensors]
+    assert all(t.shapeSignature is None or min(t.shapeSignature, default=0) >= 0 for t in tensors)
+
+
+@tensorflow_only
+def test_a_mismatch_raises_and_spoils_nothing(monkeypatch):
+    from keras_tfm.export import flatbuffer
+
+    monkeypatch.setattr(flatbuffer, "_matrix", lambda _, tensor: normal(*tensor.shape))
+    Path("m.tflite").write_text("older")
+    with pytest.raises(verification.ExportError, match="does not match"):
+        small_model().export("m.tflite", quantize="int8", max_length=4)
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("m.tflite", "older")]
+
+
+def test_a_folder_of_other_things_is_not_replaced():
+    Path("work").mkdir()
+    Path("work/thesis.txt").touch()
+    with pytest.raises(FileExistsError):
+        small_model().export("work")
+
+
+@tensorflow_only
+@pytest.mark.parametrize("options", [{}, ALL_OPTIONS])
+def test_a_users_model_goes_through_keras_export_with_dynamic_lengths(options):
+    import tensorflow as tf
+
+    ids = keras.Input((None,), dtype="int32", name="ids")
+    x = tfm.SinusoidalPositionEmbedding()(keras.layers.Embedding(9, 8, mask_zero=True)(ids))
+    x = tfm.TransformerEncoderBlock(num_heads=2, dropout=0.1, **options)(x)
+    x = tfm.TransformerDecoderBlock(num_heads=2, **options)(x, x)
+    model = keras.Model(ids, tfm.ScaledDotProductAttention()(x, x))
+    model.export("own", verbose=False)
+    model.export("own.tflite", format="litert", verbose=False)
+    served = tf.saved_model.load("own")
+    interpreter = open_interpreter(Path("own.tflite").read_bytes())
+    run = interpreter.get_signature_runner()
+    for batch in (np.array([[4, 5, 0]], "int32"), np.random.randint(9, size=(3, 7), dtype="int32")):
+        (output,) = run(**dict.fromkeys(run.get_input_details(), batch)).values()
+        close(output, model(batch))
+        close(served.serve(batch), model(batch))

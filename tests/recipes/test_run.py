@@ -1,0 +1,182 @@
+import errno
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import keras_tfm as tfm
+from keras_tfm.model import PRESETS
+from keras_tfm.recipes import monitor
+from keras_tfm.recipes.checkpoint import Checkpoint
+from keras_tfm.recipes.data import TrainingText
+from keras_tfm.recipes.recipe import complete
+from tests.helpers import ROOT, close
+
+NUMBERS = dict(
+    zip(
+        ["one", "two", "three", "four", "five", "six"],
+        ["eins", "zwei", "drei", "vier", "fünf", "sechs"],
+        strict=True,
+    )
+)
+PAIRS = [(f"{a} {b}", f"{NUMBERS[a]} {NUMBERS[b]}") for a in NUMBERS for b in NUMBERS]
+SMALL = {"hidden_dim": 32, "num_layers": 1, "num_heads": 2, "intermediate_dim": 64}
+EVERYTHING_ON = {
+    "dropout": 0.1,
+    "sampled_share": 0.6,
+    "two_way_share": 0.3,
+    "accumulate": 2,
+    "average": 0.9,
+    "batch_tokens": 64,
+}
+
+
+@pytest.fixture(autouse=True)
+def _small_and_quick(monkeypatch):
+    monkeypatch.setitem(PRESETS, "tiny", SMALL)
+
+
+def train(out="m.keras", pairs=PAIRS, validation=(), options=None, **settings):
+    recipe = tfm.Recipe(**{"steps": 40, "r_drop": 0} | settings)
+    return tfm.train(pairs, out, validation=validation, recipe=recipe, **options or {})
+
+
+def flat_weights(translator):
+    return np.concatenate([weight.ravel() for weight in translator.get_weights()])
+
+
+def interrupt_at(monkeypatch, batch_number, signal_number):
+    on_batch = monitor.Monitor.on_train_batch_end
+
+    def interrupting(self, batch, logs=None):
+        if batch == batch_number:
+            signal.raise_signal(signal_number)
+        on_batch(self, batch, logs)
+
+    monkeypatch.setattr(monitor.Monitor, "on_train_batch_end", interrupting)
+
+
+@pytest.mark.portable
+def test_it_learns_logs_and_fine_tunes():
+    train(
+        validation=PAIRS[:8],
+        steps=150,
+        dropout=0,
+        options={"logs": "logs"} if tfm.backend.NAME == "tensorflow" else {},
+    )
+    assert tfm.load_translator("m.keras").translate(["three five"]) == ["drei fünf"]
+    assert not Path("m.keras.checkpoint").exists()
+    assert tfm.backend.NAME != "tensorflow" or list(Path("logs/validation").iterdir())
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        train()
+    tuned = train(
+        "t.keras",
+        [("one two", "zwei")],
+        steps=30,
+        learning_rate=0.01,
+        options={"start_from": "m.keras"},
+    )
+    assert tuned.translate("one two") == "zwei"
+    student = train("s.keras", steps=2, options={"teacher": "m.keras"})
+    assert student.tokenizer.proto == tuned.tokenizer.proto
+
+
+@pytest.mark.portable
+def test_a_signal_saves_and_the_same_call_resumes(monkeypatch):
+    expected = flat_weights(train("whole.keras", **EVERYTHING_ON))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="Saved step 14"):
+        interrupt_at(patch, 26, signal.SIGTERM)
+        train(**EVERYTHING_ON)
+    with pytest.raises(ValueError, match="different seed"):
+        train(**EVERYTHING_ON, seed=1)
+    with pytest.raises(ValueError, match="different data"):
+        train(pairs=PAIRS[1:], **EVERYTHING_ON)
+    close(flat_weights(train(**EVERYTHING_ON)), expected, 0)
+
+
+def test_divergence_keeps_the_last_good_checkpoint():
+    with pytest.raises(FloatingPointError, match="not finite"):
+        train(learning_rate=1e9)
+    assert all(
+        np.isfinite(array).all() for array in Checkpoint.load(Path("m.keras.checkpoint")).variables
+    )
+
+
+def test_it_stops_early_and_keeps_the_best(monkeypatch, caplog):
+    scores = iter([1.0, 9.0, 2.0, 3.0])
+    monkeypatch.setattr(
+        monitor, "score_translations", lambda *_: tfm.evaluation.Scores(next(scores), 0, "")
+    )
+    with caplog.at_level("INFO", "keras_tfm"):
+        train(validation=PAIRS[:1], steps=200, patience=2)
+    assert "Step 80 of 200" in caplog.text and "Saved the model of step 40" in caplog.text
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint(monkeypatch):
+    path = Path("c.checkpoint")
+    Checkpoint({}, {}, None, step=1).save(path)
+
+    def fill_the_disk(file, **_):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        Checkpoint({}, {}, None, step=2).save(path)
+    assert Checkpoint.load(path).step == 1 and list(Path().iterdir()) == [path]
+
+
+def test_held_out_sources_are_not_trained_on():
+    text = TrainingText(((f"s{n % 1000}", f"t{n}") for n in range(3000)), None)
+    held_out, kept = ({source for source, _ in part} for part in (text.validation, text))
+    assert 25 < len(held_out) < 75 and len(held_out | kept) == 1000 and not held_out & kept
+
+
+def test_longer_runs_are_regularized_more():
+    short, long = (
+        complete(tfm.Recipe(), 29_000, 450_000, epochs * 450_000, False) for epochs in (2, 300)
+    )
+    assert (short.size, short.r_drop, short.dropout, short.batch_tokens) == ("tiny", 0, 0, 512)
+    assert (long.size, long.r_drop, long.dropout, long.batch_tokens) == ("small", 1.25, 0.25, 4096)
+
+
+@pytest.mark.slow
+def test_ten_kills_change_nothing():
+    pytest.importorskip("jax")  # which starts sooner
+    script = (
+        "import sys, keras_tfm as tfm; from tests.recipes import test_run as t; "
+        "t.PRESETS['tiny'] = t.SMALL\n"
+        "t.train(sys.argv[1], steps=400, options={'save_seconds': 0}, **t.EVERYTHING_ON)"
+    )
+
+    def start(out):
+        environment = os.environ | {
+            "PYTHONPATH": str(ROOT),
+            "KERAS_BACKEND": "jax",
+            "JAX_COMPILATION_CACHE_DIR": "cache",
+        }
+        return subprocess.Popen([sys.executable, "-c", script, out], env=environment)
+
+    def step():
+        path = Path("m.keras.checkpoint")
+        return Checkpoint.load(path).step if path.exists() else 0
+
+    assert start("whole.keras").wait() == 0
+    killed_while_saving = 0
+    for _ in range(10):
+        goal, process = step() + random.randint(1, 25), start("m.keras")
+        while step() < goal:
+            assert process.poll() is None
+            time.sleep(0.01)
+        time.sleep(random.uniform(0, 0.03))
+        process.kill()
+        process.wait()
+        killed_while_saving += any(Path().glob(".*.draft-*"))
+    assert start("m.keras").wait() == 0 and killed_while_saving
+    close(*(flat_weights(tfm.load_translator(name)) for name in ("m.keras", "whole.keras")), 0)

@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import pytest
+
+import keras_tfm as tfm
+from keras_tfm import cli
+from tests.helpers import python
+
+
+def test_translate_writes_one_line_for_each_line_and_nothing_else(en_de_path):
+    done = python(
+        "-m", "keras_tfm", "translate", en_de_path, input="\ufeffA dog runs.\r\n\nA\u2028dog runs."
+    )
+    assert (done.stdout, done.stderr) == ("Ein Hund rennt.\n\nEin Hund rennt.\n", "")
+
+
+def test_a_line_break_from_the_model_or_a_cut_shifts_nothing(en_de_path, monkeypatch, capsys):
+    found = [[tfm.Translation("a\nb\u2028c", 0, True)]]
+    monkeypatch.setattr(tfm.Translator, "candidates", lambda *_, **__: found)
+    Path("in").write_text("x\n")
+    assert cli.main(["translate", str(en_de_path), "in"]) == 0
+    output, errors = capsys.readouterr()
+    assert output == "a b c\n" and "in, line 1: the translation reached the length limit" in errors
+
+
+def test_evaluate(en_de_path, capsys):
+    Path("p.csv").write_text(
+        "de;en\nEin Hund rennt durch den Schnee.;A dog runs through the snow.\n"
+    )
+    assert cli.main(["evaluate", str(en_de_path), "--pairs", "p.csv", "--columns", "en,de"]) == 0
+    assert capsys.readouterr().out.startswith("BLEU 100.00\nchrF 100.00\n1 sentences")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train --source a --out m.keras", "Give either"),
+        ("train --source a --target missing --out m.keras", "missing does not exist"),
+        ("train --source a --target a --out no/m.keras", "folder no does not exist"),
+        ("train --source a --target a --out m.h5", ".keras"),
+        ("train --source a --target a --out m.keras --minutes 0", "above zero"),
+        ("train --source a --target a --out m.keras --dropout 2", "dropout"),
+        ("train --source a --target a --out m.keras --vocabulary-size 9", "at least"),
+        ("train --source a --target a --out m.keras --encoding klingon", "no encoding"),
+        ("translate a a", "not a .keras file"),
+        ("translate junk.tflite a", "not a .tflite file"),
+        ("translate MODEL missing", "missing"),
+        ("translate MODEL long", "long, line 2, is too long"),
+        ("translate MODEL a --beam-size 0", "beam_size"),
+        ("export MODEL folder --quantize int8", ".tflite"),
+    ],
+)
+def test_mistakes_get_one_clear_line(command, message, en_de_path, capsys):
+    for name, text in (
+        ("a", "A dog.\n"),
+        ("junk.tflite", "junk"),
+        ("long", "A dog.\n" + "dog " * 300),
+    ):
+        Path(name).write_text(text)
+    assert cli.main([str(en_de_path) if word == "MODEL" else word for word in command.split()]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_100_mb_line_is_refused_under_a_4_gb_cap(en_de_path):
+    Path("huge").write_bytes(b"x" * 100_000_000)
+    script = (
+        "import resource; resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))\n"
+        f"from keras_tfm import cli; exit(cli.main(['translate', {str(en_de_path)!r}, 'huge']))"
+    )
+    done = python("-c", script, check=False)
+    assert done.returncode == 1 and "huge, line 1: longer than" in done.stderr

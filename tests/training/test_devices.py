@@ -1,0 +1,88 @@
+import importlib.util
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import keras_tfm as tfm
+from tests.helpers import BACKEND, close, python, random_pairs, small_model
+
+SCRIPT = Path(__file__).with_name("devices.py")
+needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs JAX")
+
+
+@pytest.fixture(scope="module")
+def on_one_device(tmp_path_factory):
+    """By backend, since the backends draw different first weights from one seed."""
+    folder, found = tmp_path_factory.mktemp("devices"), {}
+
+    def result(strategy):
+        strategy = "mirrored" if strategy == "mirrored" else "none"
+        if strategy not in found:
+            python(SCRIPT, strategy, 1, folder / "one.npy")
+            found[strategy] = np.load(folder / "one.npy")
+        return found[strategy]
+
+    return result
+
+
+@needs_jax
+@pytest.mark.slow
+@pytest.mark.xdist_group("devices")
+class TestLikeOneDevice:
+    @pytest.mark.parametrize("count", [2, 4])
+    @pytest.mark.parametrize("strategy", ["mirrored", "data", "model"])
+    def test_several_devices(self, on_one_device, strategy, count):
+        python(SCRIPT, strategy, count, "many.npy")
+        close(np.load("many.npy"), on_one_device(strategy), 1e-4)
+
+    def test_two_processes(self, on_one_device):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda i: python(SCRIPT, "data", 2, f"{i}.npy", i, address), range(2)))
+        close(np.load("1.npy"), on_one_device("data"), 1e-4)
+
+    def test_the_command_uses_every_device(self):
+        Path("p.tsv").write_text("".join(f"{n}!\t{n + 1}?\n" for n in range(120)))
+        script = (
+            "import keras_tfm as tfm; from keras_tfm import cli, model; "
+            "fit = model.Transformer.fit\n"
+            "model.Transformer.fit = lambda m, *a, "
+            "**k: print(len(m.weights[0].value.devices())) or fit(m, *a, **k)\n"
+            "exit(cli.main('train --pairs p.tsv --out m.keras --steps 2'.split()))"
+        )
+        done = python(
+            "-c", script, KERAS_BACKEND="jax", XLA_FLAGS="--xla_force_host_platform_device_count=3"
+        )
+        assert done.stdout == "3\n" and Path("m.keras").exists()
+
+
+@pytest.mark.portable
+@pytest.mark.skipif(BACKEND != "jax", reason="needs the JAX backend")
+def test_the_train_step_and_the_search_lower_for_a_tpu():
+    import jax
+
+    from keras_tfm.backend import compile_inference
+
+    model, data = (
+        small_model(dropout=0.1, dtype="mixed_bfloat16"),
+        tfm.PackedPairs(*random_pairs(20)),
+    )
+    model.compile(keras.optimizers.Adam(), tfm.TokenLoss(0.1))
+    model.train_on_batch(*data[0])
+    groups = (
+        model.trainable_variables,
+        model.non_trainable_variables,
+        model.optimizer.variables,
+        model.metrics_variables,
+    )
+    state = tuple([variable.value for variable in group] for group in groups)
+    search = compile_inference(lambda ids: tuple(model.search(ids, tfm.Beam(4), 16)), model.weights)
+    for function, arguments in ((model.train_step, (state, data[0])), (search, (data[0][0][0],))):
+        lowered = jax.export.export(jax.jit(function), platforms=["tpu"])(*arguments)
+        # No fused attention kernel, whose TPU version would share one row's mask with all.
+        assert lowered.platforms == ("tpu",) and "tpu_custom_call" not in lowered.mlir_module()
