@@ -71,7 +71,9 @@ class Bart:
             for path, value in checkpoint.weights.items()
             if path.endswith(("shared.weight", "embed_tokens.weight"))
         )
-        self.table = keras.layers.ReversibleEmbedding(*words.shape, weights=[words])
+        self.table = keras.layers.ReversibleEmbedding(*words.shape)
+        self.table.build(None)
+        self.table.set_weights([words])
         self.encoder, self.decoder = (
             Stack(checkpoint, side, self.table) for side in ("encoder", "decoder")
         )

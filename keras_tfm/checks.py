@@ -1,14 +1,14 @@
 """Argument checks, whose messages say what was expected and what came."""
 
-from numbers import Integral
+import numpy as np
 
 from keras_tfm.backend import Shape
 
 
 def check_count(name: str, value: object, most: int | None = None) -> None:
     """Requires a whole number from 1 to `most`."""
-    whole = isinstance(value, Integral) and not isinstance(value, bool)
-    if not whole or int(value) < 1 or (most is not None and int(value) > most):  # type: ignore[call-overload]
+    whole = int(value) if isinstance(value, int | np.integer) and not isinstance(value, bool) else 0
+    if whole < 1 or (most is not None and whole > most):
         expected = "of at least 1" if most is None else f"from 1 to {most:,}"
         raise ValueError(f"`{name}` must be a whole number {expected}; got {value!r}.")
 

@@ -131,9 +131,8 @@ class Translator(keras.Model):
         special = self.model.special_ids
         (source_ids,) = self.encode([source])
         if target is None:
-            found = self.model.generate(
-                with_end([source_ids], special), **{"beam_size": 4} | options
-            )
+            options.setdefault("beam_size", 4)
+            found = self.model.generate(with_end([source_ids], special), **options)
             target_ids = [int(id_) for id_ in found[0] if id_ not in special]
         else:
             (target_ids,) = _encode(self.target_tokenizer, [target], MAX_LENGTH)

@@ -25,7 +25,7 @@ def export(subject: keras.Model, filepath: PathLike, format: str | None, **setti
     if settings.get("static"):
         settings = {"beam_size": 1, "max_length": 64, "max_source_length": 64} | settings
     is_text = hasattr(subject, "tokenizer")
-    defaults = {
+    defaults: dict[str, Any] = {
         "beam_size": 4 if is_text else 1,
         "max_source_length": subject.max_source_length if is_text else 256,
         "format": format or ("litert" if path.suffix == ".tflite" else "tf_saved_model"),

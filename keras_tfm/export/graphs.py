@@ -94,7 +94,15 @@ def static_endpoints(model: keras.Model, options: ExportOptions) -> Endpoints:
             "encoder_bias": state.encoder_bias[0],
         }
 
-    def decode(token, index, keys, values, encoder_keys, encoder_values, encoder_bias):  # type: ignore[no-untyped-def]
+    def decode(
+        token: Tensor,
+        index: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        encoder_keys: Tensor,
+        encoder_values: Tensor,
+        encoder_bias: Tensor,
+    ) -> dict[str, Tensor]:
         caches = map(DecoderCache, _split(keys, values), _split(encoder_keys, encoder_values))
         earlier = tf.range(options.max_length)[None, None] < index[0]
         state = DecoderState(tuple(caches), tf.where(earlier, 0.0, MASKED_SCORE), (encoder_bias,))

@@ -7,14 +7,13 @@ from typing import Any
 
 import keras
 from keras import ops
+from keras.layers import Layer
 
 from keras_tfm.backend import to_numpy
 from keras_tfm.layers.attention import MultiHeadAttention
 from keras_tfm.layers.blocks import TransformerDecoderBlock, TransformerEncoderBlock
 from keras_tfm.layers.composite import leaves
 from keras_tfm.layers.positions import SinusoidalPositionEmbedding
-
-Layer = keras.layers.Layer
 
 _BLOCKS = {
     "TransformerEncoder": TransformerEncoderBlock,
@@ -108,6 +107,7 @@ def _convert_layer(original: Layer) -> Layer:
             "key_dim": weight("self_attention/query/kernel").shape[-1],
             "dropout": config["dropout"],
         }
+        config = {name: value for name, value in config.items() if not name.endswith("_shape")}
         layer = _BLOCKS[str(kind)](**config, attention=attention)
         has_encoder = weight("cross_attention/value/kernel") is not None
         layer.build(

@@ -69,13 +69,13 @@ class _Attention(Composite):
         in_use = mask.keys_in_use()
         clean_value = masks.clear_padding(value, in_use)
         clean_key = clean_value if key is value else masks.clear_padding(key, in_use)
-        heads = self._to_heads(
+        q, k, v = self._to_heads(
             masks.clear_padding(query, mask.real_queries), clean_key, clean_value
         )
 
         keep_weights = return_attention_scores or is_recording()
         dropout_key = self.weight_dropout.next_key(training)
-        output, weights = self._attend(*heads, mask, bias, dropout_key, keep_weights)
+        output, weights = self._attend(q, k, v, mask, bias, dropout_key, keep_weights)
         record(self.path, weights)
         output = self._from_heads(output, query)
         if not return_attention_scores:
@@ -92,7 +92,11 @@ class _Attention(Composite):
         dropout_key: Tensor | None = None,
         keep_weights: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        query = query * (query.shape[-1] ** -0.5 if self.scale is None else self.scale)
+        key_dim = query.shape[-1]
+        scale = key_dim**-0.5 if self.scale is None else self.scale
+        # A vector, because oneDNN fuses a scalar with the product and the bias, and that kernel
+        # makes a TensorFlow loop return empty tensors.
+        query = query * ops.convert_to_tensor([scale] * key_dim, query.dtype)
         if bias is None and not keep_weights:
             output = attend_if_long(query, key, value, mask, self.dropout, dropout_key)
             if output is not None:

@@ -42,13 +42,19 @@ class TokenEmbedding(Composite):
 
     def call(self, inputs: Tensor, reverse: bool = False) -> Tensor:
         if reverse:
-            logits = self.table(as_rows(inputs), reverse=True)
+            logits = self._logits(as_rows(inputs))
             return ops.reshape(logits, (*ops.shape(inputs)[:-1], self.vocabulary_size))
         ids = ops.clip(inputs, 0, self.vocabulary_size - 1)
         poison = ops.cast(ops.where(ops.equal(ids, inputs), 0.0, float("nan")), self.compute_dtype)
         # A look-up of flat ids is the form that LiteRT can do in an int8 table.
         vectors = ops.reshape(self.table(ops.reshape(ids, (-1,))), (*ops.shape(ids), self.width))
         return vectors + ops.expand_dims(poison, -1)
+
+    def _logits(self, rows: Tensor) -> Tensor:
+        if rows.shape[0] == 1 and self.tied and not self.table.quantization_mode:
+            # For one row, XLA would copy the transposed table at every step of a search.
+            return ops.einsum("...d,vd->...v", rows, ops.cast(self.table.embeddings, rows.dtype))
+        return self.table(rows, reverse=True)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         is_ids = keras.backend.is_int_dtype(inputs.dtype)

@@ -35,7 +35,7 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         facts = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for group in ("best_weights", "variables"):
             arrays |= {f"{group}_{index}": array for index, array in enumerate(facts[group])}
             facts[group] = len(facts[group])

@@ -32,7 +32,8 @@ class TrainingText:
 
     def __init__(self, pairs: Iterable[Pair], validation: Iterable[Pair] | None) -> None:
         self._pairs = list(pairs) if isinstance(pairs, Iterator) else pairs
-        digest, characters = hashlib.sha256(), set()
+        digest = hashlib.sha256()
+        characters: set[str] = set()
         count = self.bytes = 0
         for sources, targets in _chunks(self._pairs):
             text = "\0".join(text_list("pairs", sources + targets))

@@ -190,7 +190,7 @@ class _Run:
         log.info("Timing a few steps, to see how many fit.")
         most = MOST_EPOCHS * self.epoch_tokens
         # A first guess at the speed, good enough to pick the batch size and often the rest.
-        speed = 500_000 if backend.has_accelerator() else 12_000
+        speed = 500_000.0 if backend.has_accelerator() else 12_000.0
         timed, start_up = None, 0.0
         for _ in range(2):
             seconds = max(deadline - time.monotonic() - start_up, 1)

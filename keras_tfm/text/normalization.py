@@ -18,7 +18,7 @@ ESCAPED_MARK = "\u2003"
 
 def _spellings(character: str) -> Iterator[str]:
     """Every order of the character's marks, with any first few of them composed."""
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     for order in itertools.permutations(marks):
         for count in range(len(order) + 1):
             head = unicodedata.normalize("NFC", base + "".join(order[:count]))

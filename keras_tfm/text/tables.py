@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from keras_tfm.files import PathLike
 from keras_tfm.text.lines import read_lines
@@ -64,7 +65,7 @@ class Table:
             ) from error
 
 
-def _reader(lines: Iterable[str], delimiter: str, strict: bool):  # type: ignore[no-untyped-def]
+def _reader(lines: Iterable[str], delimiter: str, strict: bool) -> Any:
     # A cell may span lines; its line breaks become spaces.
     tidy = (line.replace("\r", " ").rstrip(" ") + "\n" for line in lines)
     return csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=strict)

@@ -77,7 +77,7 @@ def checked_pairs(
     return first, second
 
 
-def with_end(sequences: IdLists, special: SpecialIds) -> np.ndarray:
+def with_end(sequences: IdLists | TokenSequences, special: SpecialIds) -> np.ndarray:
     """`[batch, longest + 1]`: each list, the end token, then padding."""
     flat = sequences if isinstance(sequences, TokenSequences) else TokenSequences(sequences)
     columns = np.arange(flat.lengths.max(initial=0) + 1)
@@ -99,7 +99,7 @@ def pad_pairs(
     """
     source_ids, labels = (
         with_end(x, special_ids) for x in checked_pairs(sources, targets, special_ids)
-    )  # type: ignore[arg-type]
+    )
     shifted = np.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=special_ids.start)
     shifted[:, 1:][labels[:, :-1] == special_ids.end] = special_ids.pad
     return (source_ids, shifted), labels

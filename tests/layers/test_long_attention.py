@@ -35,7 +35,10 @@ def assert_like_the_plain_path(layer, inputs, options, tolerance):
         return ops.cast(layer(*x, return_attention_scores=True, **options)[0], "float32")
 
     close(fast(*inputs), plain(*inputs), tolerance)
-    slopes = [gradients(lambda *x, f=f: ops.sum(f(*x) * direction), *inputs) for f in (fast, plain)]
+    slopes = [
+        gradients(lambda *x, f=f: ops.sum(ops.multiply(f(*x), direction)), *inputs)
+        for f in (fast, plain)
+    ]
     for actual, expected in zip(*slopes, strict=True):
         close(actual, expected, tolerance * max(np.abs(expected).max(), 1))
 
@@ -83,9 +86,8 @@ def test_the_backward_pass_drops_the_same_weights():
     assert 0.45 < kept.mean() < 0.55 and (kept[0, 0, :128] != kept[0, 0, 128:]).any()
 
     def plain(query, value):
-        return ops.matmul(
-            ops.softmax(ops.matmul(query, key.swapaxes(2, 3))) * (2 * kept.astype("float32")), value
-        )
+        weights = ops.softmax(ops.matmul(query, key.swapaxes(2, 3)))
+        return ops.matmul(ops.where(kept, 2 * weights, 0), value)
 
     slopes = [gradients(lambda *x, f=f: ops.sum(f(*x) ** 2), query, value) for f in (attend, plain)]
     for actual, expected in zip(*slopes, strict=True):

@@ -18,7 +18,7 @@ def test_value_and_gradient_match_keras_on_one_hot_labels(smoothing):
         losses = keras.losses.categorical_crossentropy(
             np.eye(6, dtype="float32")[LABELS], logits, True, smoothing
         )
-        return ops.sum(losses * (LABELS > 0).astype("float32")) / 4
+        return ops.sum(ops.where(LABELS > 0, losses, 0)) / 4
 
     logits, loss = normal(2, 4, 6), tfm.TokenLoss(smoothing)
     close(loss(LABELS, logits), expected(logits))
