@@ -71,6 +71,7 @@ def vocabulary(model: schema.ModelProto) -> Vocabulary:
     """Has sentencepiece build the trie, by compiling the pieces as rules that give their ids."""
     normal = {id_: p for id_, p in enumerate(model.pieces) if p.type == p.NORMAL}
     rules = {p.piece.replace(SPACE_MARK, " "): chr(_FIRST_CODE + id_) for id_, p in normal.items()}
+    sentencepiece.set_min_log_level(2)
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder, "pieces.tsv")
         table.write_text(as_table(rules))

@@ -11,8 +11,8 @@ from keras_tfm.layers.dropout import drop, mix
 from keras_tfm.layers.equation import attention_weights
 from keras_tfm.layers.masks import AttentionMask
 
-_BLOCK = 128  # queries at a time
-_CAUSAL_SPANS = 8
+_SCORES_IN_A_BLOCK = 2**19  # for each head; a block has 32 to 128 queries
+_CAUSAL_SPANS = 4
 _FLASH_FROM = 512**2
 # A CPU gains as soon as the scores outgrow its cache; an accelerator only saves memory.
 _BLOCKWISE_FROM = {"cpu": 1024**2, "accelerator": 4096**2}
@@ -73,7 +73,8 @@ def _blockwise(
 ) -> Tensor:
     """Under a causal mask, cuts the queries into spans that skip the keys they cannot see."""
     queries, keys = query.shape[2], key.shape[2]
-    span = _BLOCK * math.ceil(queries / _BLOCK / (_CAUSAL_SPANS if mask.causal else 1))
+    size = min(max(_SCORES_IN_A_BLOCK >> (keys - 1).bit_length(), 32), 128)
+    span = size * math.ceil(queries / size / (_CAUSAL_SPANS if mask.causal else 1))
     outputs = []
     for first in range(0, queries, span):
         last = min(first + span, queries)
@@ -82,29 +83,31 @@ def _blockwise(
         def weights_of(
             block: Tensor, number: Tensor, key: Tensor, first: int = first, seen: int = seen
         ) -> Any:
-            start = first + number * _BLOCK
-            rows = ops.minimum(start + ops.arange(_BLOCK, dtype="int32"), queries - 1)
+            start = first + number * size
+            rows = ops.minimum(start + ops.arange(size, dtype="int32"), queries - 1)
             weights = attention_weights(block, key, mask.dense(queries, keys, rows, seen))
             block_key = None if dropout_key is None else mix(ops.cast(start, "int32"), dropout_key)
             return weights, lambda x: drop(x, rate, block_key)
 
         outputs.append(
-            _attend_span(query[:, :, first:last], key[:, :, :seen], value[:, :, :seen], weights_of)
+            _attend_span(
+                query[:, :, first:last], key[:, :, :seen], value[:, :, :seen], size, weights_of
+            )
         )
     return ops.concatenate(outputs, axis=2)
 
 
-def _attend_span(query: Tensor, key: Tensor, value: Tensor, weights_of: Any) -> Tensor:
+def _attend_span(query: Tensor, key: Tensor, value: Tensor, size: int, weights_of: Any) -> Tensor:
     """Attends a block at a time. The backward pass recomputes each block's weights."""
     length = query.shape[2]
-    count = math.ceil(length / _BLOCK)
+    count = math.ceil(length / size)
 
     def to_blocks(x: Tensor) -> Tensor:
-        x = ops.pad(x, [[0, 0], [0, 0], [0, count * _BLOCK - length], [0, 0]])
-        return ops.moveaxis(ops.reshape(x, (-1, x.shape[1], count, _BLOCK, x.shape[3])), 2, 0)
+        x = ops.pad(x, [[0, 0], [0, 0], [0, count * size - length], [0, 0]])
+        return ops.moveaxis(ops.reshape(x, (-1, x.shape[1], count, size, x.shape[3])), 2, 0)
 
     def from_blocks(x: Tensor) -> Tensor:
-        x = ops.reshape(ops.moveaxis(x, 0, 2), (-1, x.shape[2], count * _BLOCK, x.shape[4]))
+        x = ops.reshape(ops.moveaxis(x, 0, 2), (-1, x.shape[2], count * size, x.shape[4]))
         return x[:, :, :length]
 
     def each_block(body: Any, *state: Tensor) -> tuple[Tensor, ...]:

@@ -9,6 +9,7 @@ import keras
 
 from keras_tfm.backend import device_count
 from keras_tfm.recipes.data import Sides, TrainingText
+from keras_tfm.text.sampling import SubwordSampler
 from keras_tfm.training.packing import Batch, PackedPairs
 from keras_tfm.training.sequences import TokenSequences
 from keras_tfm.translator import Translator
@@ -86,9 +87,9 @@ def _sampled(
 ) -> Sides:
     """Copies of the corpus, each split into subwords anew, less the samples that outgrow a row."""
     sides = TokenSequences(), TokenSequences()
-    seeds = itertools.count(seed)
-    tokenizers = translator.tokenizer, translator.target_tokenizer
-    source, target = (lambda texts, t=t: t.sample(texts, seed=next(seeds)) for t in tokenizers)
+    source = target = SubwordSampler(translator.tokenizer.processor, seed)
+    if translator.target_tokenizer is not translator.tokenizer:
+        target = SubwordSampler(translator.target_tokenizer.processor, seed + 1)
     for _ in range(copies):
         text.encode(source, target, limits, into=sides)
     return sides

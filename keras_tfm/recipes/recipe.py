@@ -86,6 +86,8 @@ def complete(
     dropout = 0.0 if epochs < 3 else 0.1 if epochs < 25 else 0.15
     if epochs >= 25 and (width > 128 or pairs < 10_000):
         dropout = 0.25
+    if pairs >= 100_000:
+        dropout = min(dropout, 0.1)
     chosen = Recipe(
         size=size,
         steps=steps,

@@ -6,7 +6,6 @@ import random
 import re
 import tempfile
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -94,15 +93,6 @@ class Tokenizer:
         # Starting a pool of threads takes longer than encoding a few texts.
         return self.processor.encode(encoded, num_threads=1 if len(encoded) < 256 else -1)
 
-    def sample(self, texts: Iterable[str], *, alpha: float = 0.3, seed: int = 0) -> list[list[int]]:
-        """Like `encode`, with each text split at random: the more so, the lower `alpha` is."""
-        sentencepiece.set_random_generator_seed(seed)
-        options = {"enable_sampling": True, "alpha": alpha, "nbest_size": -1}
-        checked = text_list("texts", texts)
-        # sentencepiece seeds each thread's generator once, so this needs a fresh thread.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(self.processor.encode, checked, num_threads=1, **options).result()
-
     def decode(self, ids: Any) -> Any:
         """A text for each list of ids, or one text for one list. Each stops at its end token."""
         rows = ids if isinstance(ids, list | tuple) else to_numpy(ids)
@@ -159,4 +149,14 @@ def _train(texts: list[str], vocabulary_size: int, coverage: float) -> bytes:
             eos_id=DEFAULT_IDS.end,
             minloglevel=2,
         )
-    return model.getvalue()
+    return _without_paths(model.getvalue())
+
+
+def _without_paths(proto: bytes) -> bytes:
+    """Drops the names of the temporary rule files, which would differ on every run."""
+    from sentencepiece import sentencepiece_model_pb2
+
+    model = sentencepiece_model_pb2.ModelProto.FromString(proto)
+    for spec in (model.normalizer_spec, model.denormalizer_spec):
+        spec.ClearField("normalization_rule_tsv")
+    return model.SerializeToString()

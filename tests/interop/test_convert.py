@@ -18,7 +18,7 @@ def hub():
 def test_keras_attention(options):
     inputs = normal(2, 3, 8), normal(2, 4, 6), normal(2, 4, 5)
     original = keras.layers.MultiHeadAttention(2, 3, **options)
-    original(*inputs)
+    original(*inputs, return_attention_scores=True)
     converted = tfm.convert(jiggle(original))
     for ours, theirs in zip(
         *(f(*inputs, return_attention_scores=True) for f in (converted, original)), strict=True

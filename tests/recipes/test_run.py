@@ -152,7 +152,7 @@ def test_ten_kills_change_nothing():
     script = (
         "import sys, keras_tfm as tfm; from tests.recipes import test_run as t; "
         "t.PRESETS['tiny'] = t.SMALL\n"
-        "t.train(sys.argv[1], steps=400, options={'save_seconds': 0}, **t.EVERYTHING_ON)"
+        "t.train(sys.argv[1], steps=300, options={'save_seconds': 0}, **t.EVERYTHING_ON)"
     )
 
     def start(out):

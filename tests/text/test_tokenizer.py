@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import keras_tfm as tfm
 from keras_tfm.text.normalization import normalization_rules
+from keras_tfm.text.sampling import SubwordSampler
 
 
 def tidy(text):
@@ -42,13 +43,20 @@ def test_decoding_stops_at_the_end_token(tokenizer):
         tokenizer.decode([10**6])
 
 
-def test_sampled_splits_vary_repeat_and_spell_the_text(tokenizer):
-    texts = ["A dog runs in the café."] * 50
-    samples = tokenizer.sample(texts, alpha=0.05, seed=1)
-    assert (
-        samples == tokenizer.sample(texts, alpha=0.05, seed=1) and len(set(map(tuple, samples))) > 1
-    )
-    assert tokenizer.decode(samples) == texts
+def test_sampled_splits_follow_sentencepieces_distribution(tokenizer):
+    texts = ["A dog runs, 🙂 中国"] * 4000
+    ours = SubwordSampler(tokenizer.processor, seed=1, alpha=0.2)(texts)
+    theirs = tokenizer.processor.encode(texts, enable_sampling=True, alpha=0.2, nbest_size=-1)
+    counts = [
+        np.bincount(np.concatenate(rows), minlength=400) / len(texts) for rows in (ours, theirs)
+    ]
+    assert np.abs(counts[0] - counts[1]).max() < 0.07 and len(set(map(tuple, ours))) > 3
+    assert ours == SubwordSampler(tokenizer.processor, seed=1, alpha=0.2)(texts)
+    assert tokenizer.decode(ours[:50]) == texts[:50]
+
+
+def test_training_twice_gives_the_same_file():
+    assert tfm.Tokenizer.train(["a b", "b c"]).proto == tfm.Tokenizer.train(["a b", "b c"]).proto
 
 
 def test_the_vocabulary_adapts_or_says_why_not():

@@ -28,7 +28,7 @@ from keras_tfm.layers.dropout import HashDropout
 from tests.helpers import random_pairs, small_model
 
 keras.utils.set_random_seed(0)
-weights, pairs = small_model().get_weights(), random_pairs(100)
+weights, pairs = small_model().get_weights(), random_pairs(160)
 scope = contextlib.nullcontext()
 if strategy == "mirrored":
     mirrored = tf.distribute.MirroredStrategy([f"CPU:{i}" for i in range(count)])
@@ -56,7 +56,7 @@ if strategy == "model":
     kernel = model.get_layer("decoder_0").cross_attention.key_dense.kernel.value
     assert kernel.addressable_shards[0].data.shape == (16, 8)
     assert model.generate([[5, 6, 3]], max_length=4).shape == (1, 4)
-if strategy == "mirrored":
+if strategy == "mirrored" and count > 1:
     masks = mirrored.run(tf.function(lambda: dropout(tf.ones(10_000), training=True))).values
     assert abs(np.corrcoef(masks)[0, 1]) < 0.05
 np.save(out, np.concatenate([loss, *map(np.ravel, model.get_weights())]))
