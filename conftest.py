@@ -20,7 +20,9 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _seeded_in_a_scratch_folder(tmp_path, monkeypatch, doctest_namespace):
+def _seeded_in_a_scratch_folder(tmp_path, monkeypatch, doctest_namespace, request):
     keras.utils.set_random_seed(0)
     monkeypatch.chdir(tmp_path)
+    if isinstance(request.node, pytest.DoctestItem):
+        Path("saved_models").symlink_to(request.config.rootpath / "saved_models")
     doctest_namespace.update(keras=keras, np=np, tfm=tfm, Path=Path)

@@ -9,9 +9,10 @@ from keras_tfm.export.runtime import LiteTranslator
 from keras_tfm.export.verification import ExportError
 from keras_tfm.ids import SpecialIds
 from keras_tfm.interop.convert import ConversionWarning, convert
-from keras_tfm.layers.attention import MultiHeadAttention, ScaledDotProductAttention
+from keras_tfm.layers.attention import ScaledDotProductAttention
 from keras_tfm.layers.blocks import TransformerDecoderBlock, TransformerEncoderBlock
 from keras_tfm.layers.lora import enable_lora
+from keras_tfm.layers.multi_head import MultiHeadAttention
 from keras_tfm.layers.positions import SinusoidalPositionEmbedding
 from keras_tfm.layers.recording import attention_maps
 from keras_tfm.model import Transformer

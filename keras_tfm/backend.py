@@ -59,14 +59,15 @@ def compile_inference(
     return tf.function(function, jit_compile=True, autograph=False)
 
 
-def prefers_xla() -> bool:
+def prefers_xla(model: keras.Model) -> bool:
     """Whether to train with XLA, which Keras leaves off for TensorFlow on a CPU."""
     if NAME != "tensorflow":
         return False
 
     import tensorflow as tf
 
-    return not tf.distribute.has_strategy() and not tf.config.list_physical_devices("GPU")
+    with strategy_scope(model):
+        return not tf.distribute.has_strategy() and not has_accelerator()
 
 
 def _accelerators() -> int:

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import itertools
 import logging
 import os
 import sys
@@ -18,7 +17,7 @@ from keras_tfm.model import PRESETS
 from keras_tfm.recipes.recipe import Recipe
 from keras_tfm.recipes.run import train
 from keras_tfm.text.corpus import Corpus, read_aligned, read_table
-from keras_tfm.text.lines import read_lines, stream_lines
+from keras_tfm.text.lines import in_chunks, read_lines, stream_lines
 from keras_tfm.text.translation import TextTooLongError
 from keras_tfm.translator import load_translator
 
@@ -154,14 +153,13 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _translations(
-    args: argparse.Namespace, name: str, lines: Iterable[tuple[int, str]], chunk_size: int = 1024
+    args: argparse.Namespace, name: str, lines: Iterable[tuple[int, str]]
 ) -> Iterator[list[str]]:
     """Translates numbered lines a chunk at a time, and names any that is too long or was cut."""
     is_lite = args.model.endswith(".tflite")
     translator = LiteTranslator(args.model) if is_lite else load_translator(args.model)
     translator.candidates([], **_search_options(args))  # checks the settings
-    iterator = iter(lines)
-    while chunk := list(itertools.islice(iterator, chunk_size)):
+    for chunk in in_chunks(lines, 1024):
         try:
             found = translator.candidates(
                 [text for _, text in chunk], n_best=1, **_search_options(args)
@@ -181,10 +179,9 @@ def _translations(
 def _translate(args: argparse.Namespace) -> None:
     """Write one line of translation for each line of input."""
     if args.file == "-":
-        name, lines = (
-            "standard input",
-            stream_lines(sys.stdin.buffer, "standard input", args.encoding),
-        )
+        # Not sys.stdin.buffer, which Python could not close at exit while a thread waits on it.
+        stream = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
+        name, lines = "standard input", stream_lines(stream, "standard input", args.encoding)
     else:
         name, lines = args.file, read_lines(args.file, args.encoding)
     hidden = True if args.file == "-" or sys.stdout.isatty() else None

@@ -108,7 +108,7 @@ class Transformer(TokenModel):
             "num_heads": num_heads,
             "intermediate_dim": intermediate_dim,
             "dropout": dropout,
-            "activation": keras.activations.serialize(keras.activations.get(activation)),
+            "activation": keras.activations.get(activation),
             "normalize_first": normalize_first,
             "normalization": normalization,
             "gated": gated,
@@ -305,11 +305,15 @@ class Transformer(TokenModel):
 
     def copy(self, **changes: Any) -> "Transformer":
         """An uncompiled copy with the same weights, and perhaps another `dtype` or `dropout`."""
-        twin = self.from_config(self.get_config() | changes)
+        twin = self.from_config(self._settings() | changes)
         twin.set_weights(self.get_weights())
         return twin
 
     def get_config(self) -> dict[str, Any]:
+        settings = self._settings()
+        return settings | {"activation": keras.activations.serialize(settings["activation"])}
+
+    def _settings(self) -> dict[str, Any]:
         return dict(self._arguments) | {
             "name": self.name,
             "trainable": self.trainable,

@@ -1,5 +1,6 @@
 """A model and its tokenizer together: text in, text out."""
 
+import importlib.util
 import json
 import re
 import zipfile
@@ -222,6 +223,8 @@ def load_translator(path: PathLike) -> Translator:
     if config.get("registered_name") != keras.saving.get_registered_name(Translator):
         raise ValueError(f"{path} holds a {config.get('class_name')}, not a keras-tfm Translator.")
     check_format_version(config["config"]["format_version"])
+    if '"keras_hub.' in json.dumps(config) and not importlib.util.find_spec("keras_hub"):
+        raise ModuleNotFoundError(f"{path} has a keras-nlp tokenizer: install the `nlp` extra.")
     try:
         return keras.models.load_model(path, compile=False, safe_mode=True)
     except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, OSError) as error:

@@ -1,10 +1,13 @@
+import select
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import keras_tfm as tfm
 from keras_tfm import cli
-from tests.helpers import python
+from tests.helpers import ROOT, python
 
 
 def test_translate_writes_one_line_for_each_line_and_nothing_else(en_de_path):
@@ -12,6 +15,16 @@ def test_translate_writes_one_line_for_each_line_and_nothing_else(en_de_path):
         "-m", "keras_tfm", "translate", en_de_path, input="\ufeffA dog runs.\r\n\nA\u2028dog runs."
     )
     assert (done.stdout, done.stderr) == ("Ein Hund rennt.\n\nEin Hund rennt.\n", "")
+
+
+def test_a_pipe_is_answered_before_it_closes():
+    command = [sys.executable, "-m", "keras_tfm", "translate", ROOT / "saved_models" / "g2p.tflite"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
+        print("cat", file=process.stdin, flush=True)
+        assert select.select([process.stdout], [], [], 120)[0]
+        assert process.stdout.readline() == "K AE T\n"
+    assert process.returncode == 0
 
 
 def test_a_line_break_from_the_model_or_a_cut_shifts_nothing(en_de_path, monkeypatch, capsys):

@@ -110,11 +110,30 @@ def test_a_dataset_trains_like_arrays():
     )
 
 
+@tensorflow_only
+def test_xla_is_used_unless_lengths_vary():
+    import tensorflow as tf
+
+    model, used = small_model(), []
+    model.compile("sgd", tfm.TokenLoss())
+    make = model.make_train_function
+    model.make_train_function = lambda: used.append(model._chose_xla) or make()
+    rows = tf.data.Dataset.range(1, 4).map(lambda n: tf.fill([1, n], 5))
+    model.fit(rows.map(lambda ids: ((ids, ids), ids)), shuffle=False, verbose=0)
+    model.fit(tfm.PackedPairs([[5]], [[5]]), verbose=0)
+    assert used == [False, True]
+
+
+def test_any_function_is_an_activation():
+    model, (x, _) = small_model(activation=lambda x: x * x), tfm.pad_pairs([[5]], [[6]])
+    close(model.copy()(x), model(x))
+
+
 @pytest.mark.parametrize("part", range(3))
 def test_an_id_out_of_range_is_an_error_or_nan(part):
     model, ((source, shifted), labels) = small_model(), tfm.pad_pairs([[5]], [[6]])
     (source, shifted, labels)[part][0, 0] = 20
-    model.compile("sgd", tfm.TokenLoss())
+    model.compile("sgd", tfm.TokenLoss(), jit_compile=BACKEND != "torch")
     with pytest.raises(ValueError, match="id 20, out of range"):
         model.fit((source, shifted), labels)
     unseen = (((source, shifted), labels) for _ in range(3))

@@ -30,6 +30,8 @@ class CachedDecoder:
         embed: `embed(tokens, positions)` gives the first block's input. `tokens` is
             `[batch, width]` and `positions` is `[1, 1]`.
         project: Turns the last block's output into logits.
+        attention_bias: `attention_bias(query_position, key_positions)` gives the self-attention's
+            bias, `[heads or 1, keys]`, for a scalar and a vector of positions.
 
     >>> table = keras.layers.ReversibleEmbedding(20, 8)
     >>> position = tfm.SinusoidalPositionEmbedding()
@@ -48,6 +50,7 @@ class CachedDecoder:
     blocks: Sequence[TransformerDecoderBlock]
     embed: Callable[[Tensor, Tensor], Tensor]
     project: Callable[[Tensor], Tensor]
+    attention_bias: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def start(
         self,
@@ -78,6 +81,11 @@ class CachedDecoder:
         inherited = state.ancestry if width == 1 else pick(state.ancestry, parents)
         ancestry = ops.where(ops.equal(ops.arange(slots, dtype="int32"), own_slots), 0.0, inherited)
 
+        bias = ops.expand_dims(ancestry, 1)
+        if self.attention_bias is not None:
+            extra = self.attention_bias(index, ops.arange(slots, dtype="int32") // width)
+            bias = bias + ops.expand_dims(ops.cast(extra, "float32"), (0, 2))
+
         positions = ops.reshape(index, (1, 1))
         x = self.embed(tokens, positions)
         caches = []
@@ -87,7 +95,7 @@ class CachedDecoder:
                 cache,
                 slot=index * width,
                 positions=positions,
-                own_bias=ops.expand_dims(ancestry, 1),
+                own_bias=bias,
                 encoder_bias=state.encoder_bias[0] if state.encoder_bias else None,
             )
             caches.append(cache)

@@ -14,7 +14,11 @@ StepFunction = Callable[[Tensor, Tensor, Tensor, Any], tuple[Tensor, Any]]
 
 
 class Hypotheses(NamedTuple):
-    """What a search found, best first."""
+    """What a search found, best first.
+
+    >>> tfm.Hypotheses._fields
+    ('ids', 'scores', 'cut', 'stopped')
+    """
 
     ids: Tensor  # [batch, width, max_length]: tokens, the end token, then padding
     scores: Tensor  # [batch, width]

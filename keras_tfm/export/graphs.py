@@ -11,9 +11,9 @@ from keras import ops
 from keras_tfm.backend import Tensor
 from keras_tfm.decoding.cache import DecoderState
 from keras_tfm.export.options import ExportOptions
-from keras_tfm.layers.attention import KeyValues
 from keras_tfm.layers.blocks import DecoderCache
 from keras_tfm.layers.equation import MASKED_SCORE
+from keras_tfm.layers.multi_head import KeyValues
 
 Endpoints = dict[str, tuple[Callable[..., dict[str, Tensor]], list[tf.TensorSpec]]]
 

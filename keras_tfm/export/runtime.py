@@ -28,8 +28,8 @@ class LiteTranslator:
         path: A file that `Translator.export` wrote. Its search settings are fixed.
         workers: How many sentences to translate at once. None is one for each core.
 
-    >>> tfm.LiteTranslator("en_de.tflite").translate(["A dog runs."])  # doctest: +SKIP
-    ['Ein Hund rennt.']
+    >>> tfm.LiteTranslator("saved_models/g2p.tflite").translate(["dog"])
+    ['D AO G']
     """
 
     def __init__(self, path: PathLike, workers: int | None = None) -> None:

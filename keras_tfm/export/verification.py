@@ -15,7 +15,11 @@ _SAMPLE_LENGTHS = (1, 3, 6, 10)
 
 
 class ExportError(RuntimeError):
-    """The model could not be converted, or the result does not behave like it."""
+    """The model could not be converted, or the result does not behave like it.
+
+    >>> issubclass(tfm.ExportError, RuntimeError)
+    True
+    """
 
 
 class Outputs(NamedTuple):

@@ -10,9 +10,9 @@ from keras import ops
 from keras.layers import Layer
 
 from keras_tfm.backend import to_numpy
-from keras_tfm.layers.attention import MultiHeadAttention
 from keras_tfm.layers.blocks import TransformerDecoderBlock, TransformerEncoderBlock
 from keras_tfm.layers.composite import leaves
+from keras_tfm.layers.multi_head import MultiHeadAttention
 from keras_tfm.layers.positions import SinusoidalPositionEmbedding
 
 _BLOCKS = {
@@ -30,7 +30,11 @@ _SUBLAYER_NAMES = {
 
 
 class ConversionWarning(UserWarning):
-    """The original has a fault that the converted model has not, so some outputs differ."""
+    """The original has a fault that the converted model has not, so some outputs differ.
+
+    >>> import warnings
+    >>> warnings.simplefilter("error", tfm.ConversionWarning)  # refuses such a conversion
+    """
 
 
 def convert(original: Layer) -> Layer:

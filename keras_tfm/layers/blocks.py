@@ -7,10 +7,10 @@ import keras
 
 from keras_tfm.backend import Shape, Tensor
 from keras_tfm.checks import check_count, check_rate, check_sequence_shape
-from keras_tfm.layers.attention import KeyValues, MultiHeadAttention
 from keras_tfm.layers.composite import Composite
 from keras_tfm.layers.dense import DenseOptions
 from keras_tfm.layers.masks import clear_padding, padding_of
+from keras_tfm.layers.multi_head import KeyValues, MultiHeadAttention
 from keras_tfm.layers.norms import NORMALIZATIONS
 from keras_tfm.layers.sublayers import FeedForward, Residual
 

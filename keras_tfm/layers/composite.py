@@ -23,7 +23,7 @@ class Composite(keras.layers.Layer):
 
     def add_sublayer(self, name: str, kind: type, *shapes: Shape, **arguments: Any) -> Any:
         """Builds a sublayer under this layer's dtype policy. Assign it to `self.<name>`."""
-        layer = kind(name=name, dtype=self.dtype_policy, **arguments)
+        layer = kind(name=name, dtype=self.dtype_policy, trainable=self.trainable, **arguments)
         layer.build(*shapes)
         prefix = f"{name}/"
         saved = {
@@ -38,7 +38,9 @@ class Composite(keras.layers.Layer):
         return [getattr(self, name) for name in self._sublayer_names]
 
     def get_config(self) -> dict[str, Any]:
-        adaptations = adaptations_of(self.sublayers) or dict(self._saved_adaptations)
+        adaptations = (
+            adaptations_of(self.sublayers) if self.built else dict(self._saved_adaptations)
+        )
         return super().get_config() | ({"adaptations": adaptations} if adaptations else {})
 
 

@@ -12,7 +12,6 @@ from keras_tfm.layers.equation import attention_weights
 from keras_tfm.layers.masks import AttentionMask
 
 _SCORES_IN_A_BLOCK = 2**19  # for each head; a block has 32 to 128 queries
-_CAUSAL_SPANS = 4
 _FLASH_FROM = 512**2
 # A CPU gains as soon as the scores outgrow its cache; an accelerator only saves memory.
 _BLOCKWISE_FROM = {"cpu": 1024**2, "accelerator": 4096**2}
@@ -74,7 +73,8 @@ def _blockwise(
     """Under a causal mask, cuts the queries into spans that skip the keys they cannot see."""
     queries, keys = query.shape[2], key.shape[2]
     size = min(max(_SCORES_IN_A_BLOCK >> (keys - 1).bit_length(), 32), 128)
-    span = size * math.ceil(queries / size / (_CAUSAL_SPANS if mask.causal else 1))
+    spans = 1 if not mask.causal else 4 if keys <= 8192 else 2  # Each holds its keys' gradients.
+    span = size * math.ceil(queries / size / spans)
     outputs = []
     for first in range(0, queries, span):
         last = min(first + span, queries)

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_tfm.backend import Shape, Tensor
-from keras_tfm.checks import check_sequence_shape
+from keras_tfm.checks import check_sequence_shape, sizes_agree
 from keras_tfm.layers.masks import padding_of
 
 
@@ -41,6 +41,16 @@ def rotate(heads: Tensor, positions: Tensor, max_wavelength: float) -> Tensor:
     sin, cos = (ops.cast(wave(math.tau * turns), heads.dtype) for wave in (ops.sin, ops.cos))
     first, second = ops.split(heads, 2, axis=-1)
     return ops.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+
+
+def _check_positions(positions: Tensor, length: int | None) -> None:
+    shape = tuple(positions.shape)
+    fits = len(shape) in (1, 2) and (shape[-1] == 1 or sizes_agree(shape[-1], length))
+    if not (fits and keras.backend.is_int_dtype(positions.dtype)):
+        raise ValueError(
+            f"`positions` must be integers of shape [batch, {length}] or [{length}]; "
+            f"got {ops.dtype(positions)} of shape {shape}."
+        )
 
 
 @keras.saving.register_keras_serializable("keras_tfm")
@@ -99,8 +109,8 @@ class SinusoidalPositionEmbedding(keras.layers.Layer):
             raise ValueError(f"`inputs` must be float embeddings; got {ops.dtype(inputs)}.")
         if positions is None:
             positions = self._count(inputs, padding_of(inputs, mask=mask, inputs_mask=inputs_mask))
-        elif not keras.backend.is_int_dtype(positions.dtype):
-            raise ValueError(f"`positions` must be integers; got {ops.dtype(positions)}.")
+        else:
+            _check_positions(positions, inputs.shape[1])
         encoding = sinusoid(positions + start_index, width, self.max_wavelength)
         encoding = ops.cast(encoding, inputs.dtype)
         if not self.add:

@@ -25,6 +25,8 @@ class Curriculum(keras.utils.PyDataset):
     resumed run sees what an unbroken one would.
     """
 
+    has_one_shape = True
+
     def __init__(
         self, text: TrainingText, plain: Sides, translator: Translator, recipe: Any
     ) -> None:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-from tqdm.auto import tqdm
 
 from keras_tfm.evaluation import score_translations
 from keras_tfm.recipes.checkpoint import Checkpoint
@@ -22,6 +21,7 @@ from keras_tfm.translator import Translator
 log = logging.getLogger(__name__)
 
 _VALIDATIONS = 10
+_FEWEST_PAIRS_TO_CHOOSE_BY = 50
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 20
 
 
@@ -57,6 +57,8 @@ class Monitor(keras.callbacks.Callback):
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Shows progress, and lets Ctrl-C and SIGTERM wait for the step to end and be saved."""
+        from tqdm.auto import tqdm  # In a notebook, importing it may warn of missing widgets.
+
         is_main = threading.current_thread() is threading.main_thread()
         signals = (signal.SIGINT, signal.SIGTERM) if is_main else ()
         previous = [
@@ -130,9 +132,14 @@ class Monitor(keras.callbacks.Callback):
             bleu = figures["val_bleu"] = score_translations(
                 [best.text for (best,) in found], references
             ).bleu
-        state.stale_validations += 1
-        if bleu >= state.best_bleu:
-            state.stale_validations *= bool(self.validation) and bleu == state.best_bleu
+        state.stale_validations = (
+            0 if bleu > state.best_bleu or not self.validation else state.stale_validations + 1
+        )
+        # On a handful of pairs an early model can win by chance, so there the last one is kept.
+        is_noise = (
+            len(self.validation) < _FEWEST_PAIRS_TO_CHOOSE_BY and not state.recipe["patience"]
+        )
+        if bleu >= state.best_bleu or is_noise:
             state.best_bleu, state.best_step, state.best_weights = bleu, step, weights
         scored = f", validation BLEU {bleu:.1f}" if self.validation else ""
         log.info("Step %d of %d: loss %.3f%s", step, self.steps, loss, scored)

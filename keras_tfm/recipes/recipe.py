@@ -74,8 +74,9 @@ def complete(
     wanted_batch = min(budget_tokens / 3000 / asked.accumulate, epoch_tokens / 16)
     batch_tokens = asked.batch_tokens or 2 ** int(math.log2(min(max(wanted_batch, 512), 4096)))
     step_tokens = batch_tokens * asked.accumulate
-    steps = asked.steps or math.ceil(budget_tokens / step_tokens)
-    tokens = steps * step_tokens
+    real_step_tokens = min(batch_tokens, epoch_tokens) * asked.accumulate
+    steps = asked.steps or math.ceil(budget_tokens / real_step_tokens)
+    tokens = steps * real_step_tokens
     epochs = tokens / epoch_tokens
 
     size = asked.size or "tiny"

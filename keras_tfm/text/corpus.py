@@ -47,14 +47,15 @@ class Corpus:
                 yield number, source, target
             elif source or target:
                 halves, first_half = halves + 1, first_half or number
+        if not kept:
+            cause = "every pair has a blank side" if halves else "empty"
+            raise ValueError(f"{self.name}: {cause}; found no sentence pairs.")
         if halves and not self._reported:
             log.warning(
                 "%s: left out %d pairs with one blank side; the first is at line %d.",
                 *(self.name, halves, first_half),
             )
         self._reported = True
-        if not kept:
-            raise ValueError(f"{self.name}: empty; found no sentence pairs.")
 
     def __iter__(self) -> Iterator[Pair]:
         return ((source, target) for _, source, target in self.numbered())

@@ -3,16 +3,21 @@
 import codecs
 import gzip
 import io
+import queue
 import re
+import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from keras_tfm.files import PathLike
 
 MAX_LINE_CHARACTERS = 100_000
 
+Item = TypeVar("Item")
+
+_PAUSE_SECONDS = 0.1
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
 
 
@@ -46,8 +51,40 @@ def stream_lines(stream: Any, name: str, encoding: str = "utf-8") -> Iterator[st
             number += 1
     except UnicodeError as error:
         raise ValueError(
-            f"{name}, line {number}: not {encoding} text. Save the file as UTF-8, or name its "
-            "encoding with --encoding, such as utf-16 or cp1252."
+            f"{name}, line {number}: not {encoding} text, or holds a NUL. Save the file as UTF-8, "
+            "or name its encoding with --encoding, such as utf-16 or cp1252."
         ) from error
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{name}, line {number}: a damaged gzip file ({error}).") from error
+
+
+def in_chunks(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
+    """Lists of up to `most` items. A pause in the input ends one, so a pipe gets its answer."""
+    waiting: queue.Queue[Any] = queue.Queue(most)
+
+    def read() -> None:
+        try:
+            for item in items:
+                waiting.put(item)
+            waiting.put(StopIteration())
+        except Exception as error:
+            waiting.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    chunk: list[Item] = []
+    while True:
+        try:
+            item = waiting.get(timeout=_PAUSE_SECONDS if chunk else None)
+        except queue.Empty:
+            item = None
+        if item is not None and not isinstance(item, Exception):
+            chunk.append(item)
+            if len(chunk) < most:
+                continue
+        if chunk:
+            yield chunk
+            chunk = []
+        if isinstance(item, StopIteration):
+            return
+        if isinstance(item, Exception):
+            raise item

@@ -12,6 +12,7 @@ from keras_tfm.files import PathLike
 from keras_tfm.text.lines import read_lines
 
 _SAMPLE_LINES = 500
+_TITLE_LINES = 3
 _QUOTED = r'"(?:[^"]|"")*"'
 _TSV_CELL = re.compile(rf"(?:^|\t)({_QUOTED}(?=\t|$)|[^\t]*)")
 
@@ -31,9 +32,7 @@ class Table:
         }
         self.delimiter = max(shapes, key=lambda delimiter: shapes[delimiter][0])
         regular_rows, self.width = shapes[self.delimiter]
-        if 2 * regular_rows < shapes["\t"][0] + 1 or (
-            not is_csv and 2 * regular_rows < len(sample) - 3
-        ):
+        if 2 * regular_rows < max(len(sample) - _TITLE_LINES, 1):
             raise ValueError(
                 f"{path}, line 1: found no columns. They must be separated by tabs or "
                 "semicolons, or by commas in a file whose name ends in .csv."

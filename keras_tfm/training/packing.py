@@ -47,6 +47,8 @@ class PackedPairs(keras.utils.PyDataset):
     ([[7, 3, 5, 6, 3, 0]], [[2, 9, 4, 2, 8, 0]], [[9, 4, 3, 8, 3, 0]])
     """
 
+    has_one_shape = True
+
     def __init__(
         self,
         sources: IdLists | TokenSequences,

@@ -20,13 +20,15 @@ class TokenModel(keras.Model):
     vocabulary_size: int
     target_vocabulary_size: int
     special_ids: SpecialIds
+    jit_compile: bool
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self._may_choose_xla = self._chose_xla = False
         self.token_mean = keras.metrics.Mean(name="token_mean", dtype="float32")
 
     def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **kwargs: Any) -> None:
-        """Keras's `compile`. On TensorFlow it uses XLA on a CPU too, which is much faster."""
+        """Keras's `compile`, with a check that the loss and metrics know the padding id."""
         metrics = keras.tree.flatten([loss, kwargs.get("metrics"), kwargs.get("weighted_metrics")])
         for part in metrics:
             if getattr(part, "pad_id", self.special_ids.pad) != self.special_ids.pad:
@@ -34,19 +36,22 @@ class TokenModel(keras.Model):
                     f"{type(part).__name__} has `pad_id={part.pad_id}`, but the model pads with "
                     f"{self.special_ids.pad}."
                 )
-        wants_default = kwargs.get("jit_compile", "auto") == "auto" and not kwargs.get(
-            "run_eagerly"
-        )
-        if wants_default and backend.prefers_xla():
-            kwargs["jit_compile"] = True
         super().compile(optimizer, loss, **kwargs)
+        self._chose_xla = False
+        self._may_choose_xla = kwargs.get("jit_compile", "auto") == "auto" and not self.run_eagerly
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        arguments = keras.saving.deserialize_keras_object(config)
-        if arguments.get("jit_compile"):  # The backend that loads may not be the one that saved.
-            arguments["jit_compile"] = "auto"
-        self.compile(**arguments)
+        # The backend and device that load may not be the ones that saved.
+        self.compile(**keras.saving.deserialize_keras_object(config) | {"jit_compile": "auto"})
         self.optimizer.build(self.trainable_variables)
+
+    def make_train_function(self, force: bool = False) -> Any:
+        asked = self.jit_compile
+        self.jit_compile = asked or self._chose_xla
+        try:
+            return super().make_train_function(force)
+        finally:
+            self.jit_compile = asked
 
     def compute_loss(
         self,
@@ -90,6 +95,10 @@ class TokenModel(keras.Model):
         self._check_data(x, y)
         if isinstance(x, Accumulated | PackedPairs):
             kwargs["shuffle"] = False  # Their order matters, and they shuffle themselves.
+        # XLA is much the faster on a CPU too, unless it has to compile for each new length.
+        use_xla = self._may_choose_xla and backend.prefers_xla(self) and _has_one_shape(x)
+        if use_xla != self._chose_xla:
+            self._chose_xla, self.train_function = use_xla, None
         if self.compiled and not self.optimizer.built:
             # Variables that are made inside TensorFlow's trace cost a second trace.
             with backend.strategy_scope(self):
@@ -129,3 +138,14 @@ class TokenModel(keras.Model):
         elif isinstance(x, list | tuple | dict | np.ndarray):
             self.unpack_inputs(x)
             check_ids("labels", y, self.target_vocabulary_size)
+
+
+def _has_one_shape(data: Any) -> bool:
+    """Whether all batches have the same lengths, as far as can be told without reading them."""
+    if isinstance(data, Accumulated):
+        return getattr(data.batches, "has_one_shape", False)
+    if hasattr(data, "element_spec"):
+        return all(
+            spec.shape[1:].is_fully_defined() for spec in keras.tree.flatten(data.element_spec)
+        )
+    return isinstance(data, list | tuple | dict) or getattr(data, "has_one_shape", False)

@@ -169,7 +169,8 @@ def test_a_users_model_goes_through_keras_export_with_dynamic_lengths(options):
     ids = keras.Input((None,), dtype="int32", name="ids")
     x = tfm.SinusoidalPositionEmbedding()(keras.layers.Embedding(9, 8, mask_zero=True)(ids))
     x = tfm.TransformerEncoderBlock(num_heads=2, dropout=0.1, **options)(x)
-    x = tfm.TransformerDecoderBlock(num_heads=2, **options)(x, x)
+    bias = 0.1 * keras.ops.matmul(x, keras.ops.swapaxes(x, 1, 2))
+    x = tfm.TransformerDecoderBlock(num_heads=2, **options)(x, x, attention_bias=bias)
     model = keras.Model(ids, tfm.ScaledDotProductAttention()(x, x))
     model.export("own", verbose=False)
     model.export("own.tflite", format="litert", verbose=False)
@@ -180,3 +181,12 @@ def test_a_users_model_goes_through_keras_export_with_dynamic_lengths(options):
         (output,) = run(**dict.fromkeys(run.get_input_details(), batch)).values()
         close(output, model(batch))
         close(served.serve(batch), model(batch))
+
+
+@tensorflow_only
+def test_a_users_model_of_a_long_fixed_length_exports():
+    x, data = keras.Input((1024, 8), batch_size=1), normal(1, 1024, 8)
+    model = keras.Model(x, tfm.TransformerEncoderBlock(num_heads=2)(x))
+    model.export("long.tflite", format="litert", verbose=False)
+    run = open_interpreter(Path("long.tflite").read_bytes()).get_signature_runner()
+    close(*run(**dict.fromkeys(run.get_input_details(), data)).values(), model(data))

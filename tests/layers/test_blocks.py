@@ -106,6 +106,13 @@ def test_dropout_is_on_only_in_training():
     assert not np.allclose(array(block(x, training=True)), array(block(x, training=True)))
 
 
+def test_a_frozen_block_freezes_its_sublayers():
+    x = keras.Input((3, 8))
+    assert not keras.Model(
+        x, tfm.TransformerEncoderBlock(num_heads=2, trainable=False)(x)
+    ).trainable_weights
+
+
 def test_misuse_is_refused():
     x, block = normal(1, 3, 8), tfm.TransformerDecoderBlock(num_heads=2)
     block(x)

@@ -110,6 +110,7 @@ def test_bad_aligned_files(source, target, message):
         ("p.tsv", "a1\tb1\nc\nf\tg\n", "line 2: has 1 columns"),
         ("p.csv", 'a1,b1\n"c,d\ne,f\n', "line 2: unbalanced quotes"),
         ("p.txt", "One sentence, alone.\nAnother.\n", "found no columns"),
+        ("p.csv", "One.\nTwo.\nThree; four.\nFive.\nSix.\nSeven.\n", "found no columns"),
         ("p.csv", "\n", "empty"),
     ],
 )

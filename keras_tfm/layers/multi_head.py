@@ -1,0 +1,220 @@
+"""Multi-head attention (section 3.2.2), and its key/value cache."""
+
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_tfm.backend import Shape, Tensor, write_slots
+from keras_tfm.checks import check_count, check_sequence_shape
+from keras_tfm.layers import masks
+from keras_tfm.layers.attention import Attention
+from keras_tfm.layers.dense import DenseOptions, as_rows
+from keras_tfm.layers.positions import rotate
+
+
+class KeyValues(NamedTuple):
+    """Projected keys and values, each `[batch, heads, slots, width]`."""
+
+    keys: Tensor
+    values: Tensor
+
+
+@keras.saving.register_keras_serializable("keras_tfm")
+class MultiHeadAttention(Attention):
+    """Concat(head_1, ..., head_h) W^O, where head_i = Attention(Q W_i^Q, K W_i^K, V W_i^V).
+
+    Args:
+        num_heads: The paper's h.
+        key_dim: Each head's query and key width. None is the query's width over `num_heads`.
+        value_dim: Each head's value width. None is `key_dim`.
+        dropout: The share of attention weights to drop in training.
+        scale: What the scores are multiplied by. None is 1/sqrt(key_dim), and 1.0 is unscaled.
+        output_shape: The output's width. None is the query's.
+        num_key_value_heads: Fewer than `num_heads` gives grouped-query attention.
+        rotary_wavelength: Turns on rotary positions; 10,000 is usual.
+        seed: Seeds the dropout.
+        **kwargs: `use_bias`, and the kernel and bias initializers, regularizers and
+            constraints of `keras.layers.Dense`.
+
+    Call arguments:
+        query: `[batch, queries, width]`.
+        value: `[batch, keys, width]`, of any width.
+        key: `[batch, keys, width]`, of any width. None is `value`.
+        attention_mask: Booleans `[batch, queries, keys]` or `[batch, heads, queries, keys]`,
+            True where a query may attend. An axis of 1 broadcasts.
+        use_causal_mask: Hides later keys. The last query stands at the last key.
+        return_attention_scores: Also returns the weights, `[batch, heads, queries, keys]`,
+            as they are before dropout.
+        attention_bias: Floats added to the scores, shaped like `attention_mask`.
+        query_mask, value_mask, key_mask: `[batch, length]`, False for padding. Keras fills
+            them from masked inputs.
+        query_segment_ids, key_segment_ids: `[batch, length]`. Only equal ids attend.
+
+    >>> x = np.ones((2, 5, 16), "float32")
+    >>> layer = tfm.MultiHeadAttention(num_heads=4)
+    >>> output, weights = layer(x, x, use_causal_mask=True, return_attention_scores=True)
+    >>> tuple(output.shape), tuple(weights.shape)
+    ((2, 5, 16), (2, 4, 5, 5))
+    """
+
+    def __init__(
+        self,
+        num_heads: int,
+        key_dim: int | None = None,
+        value_dim: int | None = None,
+        dropout: float = 0.0,
+        *,
+        scale: float | None = None,
+        output_shape: int | Shape | None = None,
+        num_key_value_heads: int | None = None,
+        rotary_wavelength: float | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        _drop_keras_only_arguments(kwargs)
+        dense_options = DenseOptions.pop_from(kwargs)
+        super().__init__(scale, dropout, seed, **kwargs)
+        self.dense_options = dense_options
+        self.num_heads = num_heads
+        self.key_dim = key_dim
+        self.value_dim = value_dim
+        self.output_dim = _output_width(output_shape)
+        self.num_key_value_heads = num_key_value_heads
+        self.rotary_wavelength = rotary_wavelength
+        check_count("num_heads", num_heads)
+        for name in ("key_dim", "value_dim", "num_key_value_heads"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        self._shared_heads = num_key_value_heads or num_heads
+        if num_heads % self._shared_heads:
+            raise ValueError(
+                f"`num_key_value_heads` must divide `num_heads` = {num_heads}; "
+                f"got {num_key_value_heads}."
+            )
+
+    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:
+        shapes = {"query": query_shape, "value": value_shape, "key": key_shape or value_shape}
+        self._widths = tuple(check_sequence_shape(name, shape) for name, shape in shapes.items())
+        width = self._widths[0]
+        if self.key_dim is None and width % self.num_heads:
+            raise ValueError(
+                f"A width of {width} is not divisible by `num_heads` = {self.num_heads}. "
+                "Change one of them, or pass `key_dim`."
+            )
+        key_dim = self.key_dim or width // self.num_heads
+        value_dim = self.value_dim or key_dim
+        if self.rotary_wavelength and key_dim % 2:
+            raise ValueError(f"Rotary positions need an even `key_dim`; got {key_dim}.")
+
+        def dense(name: str, shape: Shape, units: int) -> keras.layers.Dense:
+            options = self.dense_options.for_layer(name)
+            return self.add_sublayer(name, keras.layers.Dense, shape, units=units, **options)
+
+        self.query_dense = dense("query_dense", query_shape, self.num_heads * key_dim)
+        self.key_dense = dense("key_dense", shapes["key"], self._shared_heads * key_dim)
+        self.value_dense = dense("value_dense", value_shape, self._shared_heads * value_dim)
+        merged_shape = (None, None, self.num_heads * value_dim)
+        self.output_dense = dense("output_dense", merged_shape, self.output_dim or width)
+
+    def project(self, key: Tensor, value: Tensor, positions: Tensor | None = None) -> KeyValues:
+        """The keys and values that `read` attends to; they can be kept between steps."""
+        keys = _heads(self.key_dense, key, self._shared_heads)
+        values = _heads(self.value_dense, value, self._shared_heads)
+        return KeyValues(self._rotate(keys, positions, key), values)
+
+    def empty_cache(self, batch_size: Tensor, slots: Tensor) -> KeyValues:
+        """Room for the keys and values of `slots` tokens."""
+        widths = (dense.units // self._shared_heads for dense in (self.key_dense, self.value_dense))
+        shape = (batch_size, self._shared_heads, slots)
+        return KeyValues(*(ops.zeros((*shape, width), self.compute_dtype) for width in widths))
+
+    def remember(self, x: Tensor, cache: KeyValues, slot: Tensor, positions: Tensor) -> KeyValues:
+        """The cache with the keys and values of `x` written from `slot` onwards."""
+        new = self.project(x, x, positions)
+        return KeyValues(
+            write_slots(cache.keys, slot, new.keys), write_slots(cache.values, slot, new.values)
+        )
+
+    def read(
+        self, query: Tensor, cache: KeyValues, bias: Tensor | None, positions: Tensor | None = None
+    ) -> Tensor:
+        """Attends to a cache. `bias` is added to the scores, and so hides the unused slots."""
+        heads = self._rotate(_heads(self.query_dense, query, self.num_heads), positions, query)
+        output, _ = self._attend(heads, *self._per_query_head(cache), masks.AttentionMask(), bias)
+        return self._from_heads(output, query)
+
+    def _to_heads(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+        heads = self._rotate(_heads(self.query_dense, query, self.num_heads), None, key)
+        return [heads, *self._per_query_head(self.project(key, value))]
+
+    def _from_heads(self, output: Tensor, query: Tensor) -> Tensor:
+        batch, heads, length, width = ops.shape(output)
+        merged = ops.reshape(ops.swapaxes(output, 1, 2), (-1, heads * width))
+        return ops.reshape(self.output_dense(merged), (batch, length, self.output_dense.units))
+
+    def _rotate(self, heads: Tensor, positions: Tensor | None, key: Tensor) -> Tensor:
+        if not self.rotary_wavelength:
+            return heads
+        if positions is None:
+            positions = masks.last_positions(ops.shape(heads)[2], ops.shape(key)[1])
+        return rotate(heads, positions, self.rotary_wavelength)
+
+    def _per_query_head(self, shared: KeyValues) -> KeyValues:
+        if self._shared_heads == self.num_heads:
+            return shared
+        group = np.arange(self.num_heads, dtype="int32") // (self.num_heads // self._shared_heads)
+        return KeyValues(*(ops.take(x, group, axis=1) for x in shared))
+
+    def _check_shapes(self, query: Shape, value: Shape, key: Shape) -> Shape:
+        shapes = {"query": query, "value": value, "key": key}
+        for (name, shape), width in zip(shapes.items(), self._widths, strict=True):
+            check_sequence_shape(name, shape, width)
+        return super()._check_shapes(query, value, key)
+
+    def _head_count(self, query_shape: Shape) -> int:
+        return self.num_heads
+
+    def compute_output_shape(
+        self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None
+    ) -> Shape:
+        return (*query_shape[:-1], self.output_dim or query_shape[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("num_heads", "key_dim", "value_dim", "num_key_value_heads", "rotary_wavelength")
+        return (
+            super().get_config()
+            | {name: getattr(self, name) for name in names}
+            | {"output_shape": self.output_dim}
+            | self.dense_options.get_config()
+        )
+
+
+def _heads(dense: keras.layers.Dense, x: Tensor, heads: int) -> Tensor:
+    """Projects `[batch, length, width]` to `[batch, heads, length, head width]`."""
+    shape = (*ops.shape(x)[:2], heads, dense.units // heads)
+    return ops.swapaxes(ops.reshape(dense(as_rows(x)), shape), 1, 2)
+
+
+def _output_width(output_shape: int | Shape | None) -> int | None:
+    if output_shape is None:
+        return None
+    sizes = np.ravel(np.asarray(output_shape)).tolist()
+    if len(sizes) != 1:
+        raise ValueError(f"An `output_shape` of several axes is not supported; got {output_shape}.")
+    check_count("output_shape", sizes[0])
+    return sizes[0]
+
+
+def _drop_keras_only_arguments(kwargs: dict[str, Any]) -> None:
+    """Accepts those arguments of Keras's layer that ask for what this one does anyway."""
+    harmless = {
+        "attention_axes": (None, 1, (1,), [1], -2, (-2,), [-2]),
+        "flash_attention": (None, False),
+        "use_gate": (False,),
+        "sliding_window": (None,),
+    }
+    for name, values in harmless.items():
+        if (value := kwargs.pop(name, values[0])) not in values:
+            raise ValueError(f"`{name}={value!r}` is not supported; leave it at {values[0]!r}.")

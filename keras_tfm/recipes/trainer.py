@@ -1,0 +1,157 @@
+"""The encoded corpus of a run, and the model that is built and fitted for it."""
+
+import dataclasses
+import itertools
+import logging
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_tfm import backend
+from keras_tfm.files import PathLike
+from keras_tfm.model import PRESETS, Transformer
+from keras_tfm.recipes.checkpoint import Checkpoint
+from keras_tfm.recipes.curriculum import Curriculum
+from keras_tfm.recipes.data import MAX_TOKENS, TrainingText
+from keras_tfm.recipes.monitor import Monitor
+from keras_tfm.recipes.recipe import Recipe, Triangle, complete, vocabulary_size_for
+from keras_tfm.text.tokenizer import Tokenizer
+from keras_tfm.training.accumulation import Accumulated
+from keras_tfm.training.loss import DistillationLoss, RDropLoss, TokenLoss
+from keras_tfm.translator import Translator
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    """The encoded corpus, and the models that are made for it."""
+
+    def __init__(
+        self,
+        text: TrainingText,
+        asked: Recipe,
+        tokenizer: Tokenizer | None,
+        parent: Translator | None,
+        teacher: Translator | None,
+    ) -> None:
+        self.text, self.parent, self.teacher = text, parent, teacher
+        if parent and asked.size:
+            raise ValueError("A model that is fine-tuned keeps its size.")
+        if teacher and (asked.r_drop or asked.two_way_share):
+            raise ValueError("A teacher takes the place of R-Drop and of two-way training.")
+        if given := parent or teacher:
+            self.tokenizers = given.tokenizer, given.target_tokenizer
+            if not isinstance(given.tokenizer, Tokenizer):
+                raise ValueError("This needs a translator with a tfm.Tokenizer; use `fit` instead.")
+        elif tokenizer:
+            self.tokenizers = tokenizer, tokenizer
+        else:
+            size = asked.vocabulary_size or vocabulary_size_for(text.bytes, text.characters)
+            self.tokenizers = (Tokenizer.train(itertools.chain.from_iterable(text), size),) * 2
+        source, target = self.tokenizers
+        self.sides, too_long = text.encode(source.encode, target.encode, (MAX_TOKENS, MAX_TOKENS))
+        if too_long:
+            log.warning("Left out %d pairs that are longer than %d tokens.", too_long, MAX_TOKENS)
+        self.pairs = len(self.sides[0])
+        if not self.pairs:
+            raise ValueError(
+                f"Every pair is longer than {MAX_TOKENS} tokens. Split them into sentences."
+            )
+        self.epoch_tokens = max(len(side.ids) for side in self.sides) + self.pairs
+        log.info(
+            "Training on %d pairs and validating on %d, with %d subwords. "
+            "The first pair is %.80r, %.80r.",
+            *(self.pairs, len(text.validation), target.vocabulary_size, *next(iter(text))),
+        )
+
+    def recipe_for(self, asked: Recipe, tokens: float) -> Any:
+        if self.parent:  # The rates follow the nearest preset's.
+            width = self.parent.model.get_config()["hidden_dim"]
+            size = min(PRESETS, key=lambda name: abs(PRESETS[name]["hidden_dim"] - width))
+            asked = dataclasses.replace(asked, size=size)
+        if self.teacher:
+            asked = dataclasses.replace(asked, r_drop=0.0, two_way_share=0.0)
+        return complete(asked, self.pairs, self.epoch_tokens, tokens, bool(self.parent))
+
+    def compiled(self, recipe: Any) -> Translator:
+        keras.utils.set_random_seed(recipe.seed)
+        dtype = "mixed_bfloat16" if backend.has_accelerator() else "float32"
+        if self.parent:
+            model = self.parent.model.copy(dtype=dtype, dropout=recipe.dropout)
+        else:
+            source, target = self.tokenizers
+            sizes = {"target_vocabulary_size": None if target is source else target.vocabulary_size}
+            model = Transformer.from_preset(
+                recipe.size,
+                source.vocabulary_size,
+                **sizes,
+                dropout=recipe.dropout,
+                normalize_first=True,
+                dtype=dtype,
+            )
+        optimizer = keras.optimizers.AdamW(
+            Triangle(recipe.learning_rate, recipe.steps),
+            weight_decay=recipe.weight_decay,
+            beta_2=0.98,
+            epsilon=1e-8,
+            use_ema=bool(recipe.average),
+            ema_momentum=recipe.average,
+            gradient_accumulation_steps=recipe.accumulate if recipe.accumulate > 1 else None,
+        )
+        optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+        options = {"label_smoothing": recipe.label_smoothing, "pad_id": model.special_ids.pad}
+        loss = RDropLoss(weight=recipe.r_drop, **options) if recipe.r_drop else TokenLoss(**options)
+        if self.teacher:
+            loss = DistillationLoss(self.teacher.model.copy(dtype=dtype), **options)
+        # Reading the loss makes the host wait for the device, so an accelerator reports less often.
+        together = recipe.accumulate * 16 if backend.has_accelerator() else 1
+        model.compile(optimizer, loss, steps_per_execution=together)
+        optimizer.build(model.trainable_variables)
+        return Translator(model, *self.tokenizers)
+
+    def fit_batches(
+        self, model: Transformer, batches: Any, recipe: Any, callbacks: list[Any]
+    ) -> None:
+        if recipe.accumulate > 1:
+            batches = Accumulated(batches, recipe.accumulate, pad_id=model.special_ids.pad)
+        model.fit(batches, shuffle=False, verbose=0, callbacks=callbacks)
+
+    def fit(
+        self, checkpoint: Checkpoint, path: Path, save_seconds: float, logs: PathLike | None
+    ) -> Translator:
+        recipe: Any = Recipe(**checkpoint.recipe)
+        translator = self.compiled(recipe)
+        model, judge = translator.model, translator.copy(dtype="float32")
+        batches = Curriculum(self.text, self.sides, translator, recipe)
+        if checkpoint.variables:
+            log.info("Resuming at step %d.", checkpoint.step)
+            checkpoint.restore(model)
+        else:
+            checkpoint.capture(model)
+            checkpoint.save(path)
+        batches.start = checkpoint.step * recipe.accumulate
+        flags = " ".join(
+            f"--{name.replace('_', '-')} {value}" for name, value in recipe.given().items()
+        )
+        log.info("Settings: %s", flags)
+        log.info(
+            "%s parameters, %.1f epochs, batches %.1f%% full.",
+            *(f"{model.count_params():,}", batches.total / len(batches.plain), 100 * batches.fill),
+        )
+
+        board = keras.callbacks.TensorBoard(str(logs), write_graph=False) if logs else None
+        if board:
+            board.set_model(model)
+        monitor = Monitor(checkpoint, path, judge, self.text.validation, save_seconds, board)
+        with monitor.watching():
+            if not monitor.finished:
+                self.fit_batches(model, batches, recipe, [monitor])
+        if board:
+            board.on_train_end()
+        if not monitor.finished:
+            raise KeyboardInterrupt(
+                f"Saved step {checkpoint.step} in {path}. The same command resumes."
+            )
+        judge.model.set_weights(checkpoint.best_weights)
+        return judge
