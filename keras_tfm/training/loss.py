@@ -93,8 +93,9 @@ class TokenLoss(keras.losses.Loss):
         pad_id: int = DEFAULT_IDS.pad,
         reduction: str | None = "mean",
         name: str | None = None,
+        dtype: Any = "float32",
     ) -> None:
-        super().__init__(name=name, reduction=reduction, dtype="float32")
+        super().__init__(name=name, reduction=reduction, dtype=dtype)
         check_rate("label_smoothing", label_smoothing)
         self.label_smoothing = label_smoothing
         self.pad_id = pad_id
