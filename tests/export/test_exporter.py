@@ -124,8 +124,8 @@ def test_a_saved_model_on_ids_loads_with_tensorflow_alone():
     for _ in range(2):  # The second replaces the first.
         model.export("ids", max_length=5)
     script = (
-        "import tensorflow as tf; print(tf.saved_model.load('ids').generate([[5, 6, "
-        "3]])['ids'].numpy().tolist())"
+        "import tensorflow as tf; loaded = tf.saved_model.load('ids')\n"
+        "print(loaded.generate([[5, 6, 3]])['ids'].numpy().tolist())"
     )
     assert python("-c", script).stdout.strip() == str(
         model.generate([[5, 6, 3]], max_length=5).tolist()
