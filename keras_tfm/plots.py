@@ -1,7 +1,8 @@
 """Pictures of attention and positions. Each function returns a matplotlib figure."""
 
+import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,12 @@ def _subplots(
     )
 
 
+def _fonts_other_than(known: list[str]) -> Iterator[str]:
+    from matplotlib import font_manager
+
+    yield from sorted(set(font_manager.findSystemFonts()) - set(known))
+
+
 def _fonts_for(labels: Sequence[str]) -> list[str]:
     """The default font, then installed ones that have the characters that it lacks."""
     from matplotlib import font_manager
@@ -36,17 +43,23 @@ def _fonts_for(labels: Sequence[str]) -> list[str]:
     default = font_manager.findfont(font_manager.FontProperties())
     missing = {ord(character) for label in labels for character in label if character.isprintable()}
     families = []
-    for path in [default, *(font.fname for font in font_manager.fontManager.ttflist)]:
-        font = font_manager.get_font(path)
+    known = [font.fname for font in font_manager.fontManager.ttflist]
+    # matplotlib's list is cached, and lacks any font that was installed since.
+    for path in itertools.chain([default], known, _fonts_other_than(known)):
+        try:
+            font = font_manager.get_font(path)
+        except (OSError, RuntimeError):  # such as a font of bitmaps
+            continue
         if "Last Resort" not in font.family_name and (found := missing & font.get_charmap().keys()):
+            if path not in known:
+                font_manager.fontManager.addfont(path)
             families.append(font.family_name)
             missing -= found
         if not missing:
             return families or ["sans-serif"]
     warnings.warn(
-        f"No installed font has {''.join(map(chr, sorted(missing)))!r}. For Chinese, install Noto "
-        "Sans CJK (`apt install fonts-noto-cjk`), "
-        "then delete the folder `matplotlib.get_cachedir()`.",
+        f"No installed font has {''.join(map(chr, sorted(missing)))!r}. For Chinese, install "
+        "Noto Sans CJK (on Debian, `apt install fonts-noto-cjk`).",
         stacklevel=3,
     )
     return families or ["sans-serif"]
@@ -99,7 +112,7 @@ def plot_heads(weights: np.ndarray, queries: Sequence[str], keys: Sequence[str])
         )
     grid = grid.reshape(-1, *grid.shape[-3:])
     layers, heads, height, width = grid.shape
-    size = (2 + heads * max(0.22 * width, 1.6), 1.2 + layers * max(0.22 * height, 1.6))
+    size = (2 + heads * max(_INCHES_A_TOKEN * width, 1.6), 1.2 + layers * max(0.22 * height, 1.6))
     figure, axes = _subplots(layers, heads, size)
     fonts = _fonts_for([*queries, *keys])
     for (layer, head), axis in np.ndenumerate(axes):
@@ -136,7 +149,7 @@ def plot_scaling(key_dims: Sequence[int] = (4, 64, 512), keys: int = 12, seed: i
             layer = ScaledDotProductAttention(scale, dtype="float32")
             _, weights = layer(query, key, return_attention_scores=True)
             axis.bar(np.arange(keys) + shift, to_numpy(weights)[0, 0], 0.4, label=label)
-        axis.set(title=f"$d_k$ = {key_dim}", xlabel="key")
+        axis.set(title=f"$d_k$ = {key_dim}", xlabel="key", xticks=range(0, keys, 2))
     axes[0, 0].set_ylabel("attention weight")
     axes[0, 0].legend()
     return figure

@@ -38,5 +38,6 @@ def test_a_missing_font_is_named(monkeypatch):
 
     fonts = [font for font in font_manager.fontManager.ttflist if "DejaVu" in font.name]
     monkeypatch.setattr(font_manager.fontManager, "ttflist", fonts)
+    monkeypatch.setattr(font_manager, "findSystemFonts", list)
     with pytest.warns(UserWarning, match="Noto Sans CJK"):
         tfm.plot_heads(np.ones((1, 1, 1)), ["中"], ["a"])
