@@ -96,6 +96,7 @@ def main() -> None:
         from ai_edge_litert.interpreter import Interpreter
 
         translator.export(args.out.with_suffix(""), format="tf_saved_model")
+        print(f"Wrote the SavedModel {args.out.with_suffix('')}.")
         phone_file = args.out.with_suffix(".tflite")
         translator.export(phone_file, format="litert", quantize="int8")
         run = Interpreter(str(phone_file)).get_signature_runner("translate")

@@ -159,13 +159,11 @@ def _translations(
     is_lite = args.model.endswith(".tflite")
     translator = LiteTranslator(args.model) if is_lite else load_translator(args.model)
     translator.candidates([], **_search_options(args))  # checks the settings
-    for chunk in in_chunks(lines, 1024):
-        try:
-            found = translator.candidates(
-                [text for _, text in chunk], n_best=1, **_search_options(args)
-            )
-        except TextTooLongError as error:
-            raise ValueError(f"{name}, line {chunk[error.index][0]}, {error.reason}") from error
+
+    def translated(chunk: list[tuple[int, str]]) -> list[str]:
+        found = translator.candidates(
+            [text for _, text in chunk], n_best=1, **_search_options(args)
+        )
         for (number, _), (best,) in zip(chunk, found, strict=True):
             if best.cut:
                 log.warning(
@@ -173,7 +171,14 @@ def _translations(
                     name,
                     number,
                 )
-        yield [" ".join(best.text.split()) for (best,) in found]
+        return [" ".join(best.text.split()) for (best,) in found]
+
+    for chunk in in_chunks(lines, 1024):
+        try:
+            yield translated(chunk)
+        except TextTooLongError as error:
+            yield translated(chunk[: error.index])
+            raise ValueError(f"{name}, line {chunk[error.index][0]}, {error.reason}") from error
 
 
 def _translate(args: argparse.Namespace) -> None:
@@ -211,7 +216,8 @@ def _export(args: argparse.Namespace) -> None:
     """Write a .tflite file or a SavedModel that takes text and gives text."""
     options = _search_options(args) | _given(args, "quantize", "static", "max_source_length")
     load_translator(args.model).export(args.out, **options)
-    log.info("Wrote %s, and checked it against the model.", args.out)
+    kind = "SavedModel folder" if os.path.isdir(args.out) else "LiteRT file"
+    log.info("Wrote the %s %s, and checked it against the model.", kind, args.out)
 
 
 class _AboveTheBar(logging.Handler):

@@ -99,6 +99,7 @@ class Translator(keras.Model):
         """For each text, its `n_best` translations (by default the whole beam), best first."""
         sampling = any(options.get(name) is not None for name in ("temperature", "top_k", "top_p"))
         options.setdefault("beam_size", 1 if sampling else 4)
+        check_count("beam_size", options["beam_size"])
         if n_best is not None:
             check_count("n_best", n_best, options["beam_size"])
         sources = self.encode(texts)
@@ -213,6 +214,8 @@ def load_translator(path: PathLike) -> Translator:
     Traceback (most recent call last):
     FileNotFoundError: missing.keras does not exist, or is not a file.
     """
+    if Path(path).suffix == ".tflite":
+        raise ValueError(f"{path} is not a .keras file. `tfm.LiteTranslator` runs a .tflite file.")
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path} does not exist, or is not a file.")
     try:

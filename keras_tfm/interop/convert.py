@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from collections import Counter
 from typing import Any
 
 import keras
@@ -10,6 +9,7 @@ from keras import ops
 from keras.layers import Layer
 
 from keras_tfm.backend import to_numpy
+from keras_tfm.interop.probe import rows_that_differ
 from keras_tfm.layers.blocks import TransformerDecoderBlock, TransformerEncoderBlock
 from keras_tfm.layers.composite import leaves
 from keras_tfm.layers.multi_head import MultiHeadAttention
@@ -27,6 +27,12 @@ _SUBLAYER_NAMES = {
     "feed_forward/intermediate_dense": "feedforward_intermediate_dense",
     "feed_forward/output_dense": "feedforward_output_dense",
 }
+_ADAPTED_LAYERS = (
+    keras.layers.Normalization,
+    keras.layers.TextVectorization,
+    keras.layers.StringLookup,
+    keras.layers.IntegerLookup,
+)
 
 
 class ConversionWarning(UserWarning):
@@ -131,49 +137,57 @@ def _convert_layer(original: Layer) -> Layer:
 
 
 class _ModelConverter:
-    """Copies a model's graph. It looks at how each layer is called, to find the peers' faults."""
+    """Copies a model's graph, and warns if the copy behaves differently."""
 
     def __init__(self, model: keras.Model) -> None:
         self._model = model
         self._originals: dict[int, tuple[Layer, Layer]] = {}  # by the id of the copy
-        self._readers: Counter[int] = Counter()
-        self._read: list[Any] = []  # keeps the counted tensors, and so their ids, alive
-        layers = [leaf for _, leaf in leaves([model])]
-        self._has_masks = any(
-            getattr(x, "mask_zero", False) or isinstance(x, keras.layers.Masking) for x in layers
-        )
 
     def convert(self) -> keras.Model:
         calls = {} if isinstance(self._model, keras.Sequential) else {"call_function": self._call}
         copy = keras.models.clone_model(
             self._model, clone_function=self._clone, recursive=True, **calls
         )
-        kept = [(new, old) for new, old in self._originals.values() if not _kind(old)]
-        for new, old in kept:
-            if isinstance(new, Layer) and old.weights:
-                new.set_weights(old.get_weights())
-        if len(kept) == len(self._originals):
+        if not any(_kind(old) for _, old in self._originals.values()):
             raise ValueError(
                 f"{self._model.name!r} has no layer to convert. Layers inside custom layers "
                 "must be converted one by one."
             )
+        for new, old in self._originals.values():
+            if new is not old and not _kind(old):
+                new.set_weights(old.get_weights())
+        self._compare(copy)
         return copy
 
     def _clone(self, original: Any) -> Any:
-        if _kind(original) == "SinePositionEncoding" and self._has_masks:
-            _warn(
-                original,
-                "on padded input, if it is joined to masked embeddings by `Add`: the mask "
-                "is now kept. A plain `+` still loses it; "
-                "use `tfm.SinusoidalPositionEmbedding()(x)`.",
-            )
-        copy = (
-            _convert_layer(original)
-            if _kind(original)
-            else type(original).from_config(original.get_config())
-        )
+        if _kind(original):
+            copy = _convert_layer(original)
+        elif isinstance(original, _ADAPTED_LAYERS) or not getattr(original, "weights", None):
+            copy = original  # Training cannot change it, and its config may not hold all of it.
+        else:
+            copy = type(original).from_config(original.get_config())
         self._originals[id(copy)] = copy, original
         return copy
+
+    def _compare(self, copy: keras.Model) -> None:
+        try:
+            whole, padded = rows_that_differ(self._model, copy)
+        except Exception as error:  # A made-up batch cannot suit every model.
+            reason = f"could not be compared with the original ({type(error).__name__})"
+            warnings.warn(
+                f"The copy {reason}. Compare the two on padded data.",
+                ConversionWarning,
+                stacklevel=4,
+            )
+            return
+        if whole:
+            _warn(self._model, "they differ on a sample, even without padding.")
+        elif padded:
+            _warn(
+                self._model,
+                "on padded input. Either a layer of the original deleted the mask, which is now "
+                "kept, or a layer that ignores masks reads the outputs at padded positions.",
+            )
 
     def _call(self, layer: Any, *args: Any, **kwargs: Any) -> Any:
         _, original = self._originals.get(id(layer), (None, None))
@@ -189,26 +203,9 @@ class _ModelConverter:
                 given[name] = ops.cast(value[None] if is_pattern else value, "bool")
             elif name == "positions":
                 given[name] = ops.cast(value, "int32")
-        if _kind(original) != "SinePositionEncoding":
-            self._look_for_faults(layer, given)
-        return layer(given.pop(next(iter(given))), **given)
-
-    def _look_for_faults(self, layer: Layer, given: dict[str, Any]) -> None:
-        if "query" in given and given.get("use_causal_mask"):
-            query, value = given["query"], given["value"]
-            if query is not value and (query.shape[1] != value.shape[1] or query.shape[1] is None):
-                _warn(
-                    layer,
-                    "where queries are fewer than keys, its causal mask saw only the first keys.",
-                )
-        inputs = {
-            id(given[name]): given[name]
-            for name in ("query", "value", "key", "inputs")
-            if name in given
-        }
-        self._read += inputs.values()
-        self._readers.update(inputs.keys())
-        if self._has_masks and any(self._readers[key] > 1 for key in inputs):
+        query, value = given.get("query"), given.get("value")
+        if given.get("use_causal_mask") and query is not value:
             _warn(
-                layer, "on padded input. An earlier attention layer deleted the mask of its input."
+                layer, "if queries are fewer than keys, where its causal mask saw only the first."
             )
+        return layer(given.pop(next(iter(given))), **given)

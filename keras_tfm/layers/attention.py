@@ -48,7 +48,7 @@ class Attention(Composite):
     ) -> Tensor | tuple[Tensor, Tensor]:
         key = value if key is None else key
         scores_shape = self._check_shapes(query.shape, value.shape, key.shape)
-        bias = masks.per_score("attention_bias", attention_bias, scores_shape)
+        bias = masks.additive_bias(attention_bias, scores_shape)
         mask = masks.AttentionMask(
             masks.padding_of(query, query_mask=query_mask),
             masks.padding_of(value, value_mask=value_mask, key_mask=key_mask),

@@ -26,6 +26,8 @@ def _as_boolean(name: str, mask: Tensor) -> Tensor:
 
 
 def _check_per_token(name: str, x: Tensor, sequence: Tensor) -> None:
+    if not hasattr(x, "shape"):
+        raise ValueError(f"`{name}` must be an array or a tensor; got {type(x).__name__}.")
     batch, length = sequence.shape[0], sequence.shape[-2]
     shape = tuple(x.shape)
     if len(shape) != 2 or not (
@@ -44,7 +46,7 @@ def padding_of(sequence: Tensor, **masks: Tensor | None) -> Tensor | None:
     return all_of(*(_as_boolean(name, mask) for name, mask in given.items()))
 
 
-def per_score(name: str, x: Tensor | None, scores_shape: Shape) -> Tensor | None:
+def _per_score(name: str, x: Tensor | None, scores_shape: Shape) -> Tensor | None:
     """Checks a mask or bias against `[batch, heads, queries, keys]` and gives it that rank."""
     if x is None:
         return None
@@ -65,8 +67,19 @@ def per_score(name: str, x: Tensor | None, scores_shape: Shape) -> Tensor | None
 
 def explicit_mask(mask: Tensor | None, scores_shape: Shape) -> Tensor | None:
     """A caller's `attention_mask`, checked, as booleans of rank 4."""
-    mask = per_score("attention_mask", mask, scores_shape)
+    mask = _per_score("attention_mask", mask, scores_shape)
     return None if mask is None else _as_boolean("attention_mask", mask)
+
+
+def additive_bias(bias: Tensor | None, scores_shape: Shape) -> Tensor | None:
+    """A caller's `attention_bias`, checked, with rank 4."""
+    bias = _per_score("attention_bias", bias, scores_shape)
+    if bias is not None and not keras.backend.is_float_dtype(bias.dtype):
+        raise ValueError(
+            f"`attention_bias` must be floats; got {ops.dtype(bias)}. "
+            "A mask belongs in `attention_mask`."
+        )
+    return bias
 
 
 def segment_pair(

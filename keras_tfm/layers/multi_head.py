@@ -101,7 +101,7 @@ class MultiHeadAttention(Attention):
         if self.key_dim is None and width % self.num_heads:
             raise ValueError(
                 f"A width of {width} is not divisible by `num_heads` = {self.num_heads}. "
-                "Change one of them, or pass `key_dim`."
+                "Change one of them, or pass `key_dim` (to a block, in `attention={...}`)."
             )
         key_dim = self.key_dim or width // self.num_heads
         value_dim = self.value_dim or key_dim

@@ -24,6 +24,8 @@ _MOST_TRAINING_BYTES = 4096  # of one text
 
 def text_list(name: str, texts: Iterable[str]) -> list[str]:
     """The texts as a list of plain strings, or an error that names the first that is not one."""
+    if isinstance(texts, bytes):
+        raise TypeError(f"`{name}` must be strings; got bytes. Decode them first.")
     checked = []
     for index, text in enumerate(texts):
         if not isinstance(text, str):

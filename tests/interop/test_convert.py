@@ -79,3 +79,23 @@ def test_what_cannot_be_converted():
         tfm.convert(keras.layers.MultiHeadAttention(2, 4))
     with pytest.raises(TypeError, match="got Dense"):
         tfm.convert(keras.layers.Dense(1))
+
+
+@pytest.mark.parametrize(
+    "pooling", [keras.layers.GlobalAveragePooling1D, keras.layers.GlobalMaxPooling1D]
+)
+def test_a_change_through_a_residual_or_pooling_is_named(pooling):
+    ids = keras.Input((None,), dtype="int32")
+    x = keras.layers.Embedding(9, 8, mask_zero=True)(ids)
+    for _ in range(2):
+        x = keras.layers.Add()([x, keras.layers.MultiHeadAttention(2, 4)(x, x)])
+    with pytest.warns(tfm.ConversionWarning, match="on padded input"):
+        tfm.convert(jiggle(keras.Model(ids, pooling()(x)), 0.5))
+
+
+def test_adapted_layers_and_lambdas_come_along():
+    data, x, normalization = normal(2, 5, 8), keras.Input((None, 8)), keras.layers.Normalization()
+    normalization.adapt(3 * data + 5)
+    doubled = keras.layers.Lambda(lambda x: 2 * x)(x)
+    original = keras.Model(x, keras.layers.MultiHeadAttention(2, 4)(normalization(x), doubled))
+    close(tfm.convert(original)(data), original(data))

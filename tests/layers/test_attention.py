@@ -127,6 +127,8 @@ def test_a_width_that_heads_do_not_divide():
         ({"attention_mask": np.zeros((2, 3, 3), "float32")}, "Additive floats"),
         ({"attention_mask": np.ones((2, 3, 4), bool)}, r"got \(2, 3, 4\)"),
         ({"value_mask": np.ones((2, 4), bool)}, r"\(2, 3\); got \(2, 4\)"),
+        ({"attention_bias": np.ones((2, 3, 3), bool)}, "must be floats"),
+        ({"value_mask": [[1, 1, 1]] * 2}, "array or a tensor"),
         ({"query_segment_ids": np.ones((2, 3), "int32")}, "both"),
         ({"key": np.ones((2, 4, 8), "float32")}, "same batch size and length"),
         ({"key": np.ones((2, 8), "float32")}, r"\[batch, length, width\]"),
