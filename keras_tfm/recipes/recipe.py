@@ -63,7 +63,7 @@ class Recipe:
 
 def vocabulary_size_for(text_bytes: int, characters: int) -> int:
     """About 8,000 for Multi30k, and more for a script with many characters."""
-    return min(32_000, 500 * math.ceil((4 * math.sqrt(text_bytes) + characters + 260) / 500 - 0.5))
+    return min(12_000, 500 * math.ceil((4 * math.sqrt(text_bytes) + characters + 260) / 500 - 0.5))
 
 
 def complete(

@@ -94,7 +94,7 @@ class PackedPairs(keras.utils.PyDataset):
         # Empty rows complete the last batch; shuffling spreads them over the epoch.
         self._row_sizes = np.pad(row_sizes, (0, -len(row_sizes) % self.rows))
         self._row_starts = np.cumsum(self._row_sizes) - self._row_sizes
-        self._slots_by_size = np.argsort(_size_keys(slots), kind="stable")
+        self._slots_by_size = np.argsort(_size_keys(slots), kind="stable").astype("int32")
         self._order: tuple[int, np.ndarray, np.ndarray] | None = None
         self.fill = float(self._lengths.sum() / (len(self._row_sizes) * sum(self.row_lengths)))
 
@@ -128,7 +128,7 @@ class PackedPairs(keras.utils.PyDataset):
             random = np.random.default_rng([self.seed, epoch])
             permutation = random.permutation if self.shuffle else np.arange
             pairs = permutation(len(self._lengths))
-            pair_of_slot = np.empty_like(pairs)
+            pair_of_slot = np.empty_like(pairs, "int32")
             by_size = np.argsort(_size_keys(self._lengths)[pairs], kind="stable")
             pair_of_slot[self._slots_by_size] = pairs[by_size]
             order = self._order = (epoch, pair_of_slot, permutation(len(self._row_sizes)))

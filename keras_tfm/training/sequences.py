@@ -12,10 +12,10 @@ IdLists = Iterable[Sequence[int]]
 
 
 class TokenSequences:
-    """Lists of ids in four bytes a token, so that a corpus need not be Python objects."""
+    """Lists of ids in two bytes a token, or four if they need it, and not as Python objects."""
 
     def __init__(self, sequences: IdLists = ()) -> None:
-        self._ids = array("i")
+        self._ids = array("H")
         self._lengths = array("i")
         self.extend(sequences)
 
@@ -23,7 +23,7 @@ class TokenSequences:
     def joined(cls, *parts: "TokenSequences") -> "TokenSequences":
         whole = cls()
         for part in parts:
-            whole._ids += part._ids
+            whole._append(part.ids)
             whole._lengths += part._lengths
         return whole
 
@@ -32,17 +32,23 @@ class TokenSequences:
         while chunk := list(itertools.islice(iterator, 4096)):
             try:
                 lengths = list(map(len, chunk))
-                self._ids.extend(array("i", list(itertools.chain.from_iterable(chunk))))
+                ids = array("i", list(itertools.chain.from_iterable(chunk)))
             except TypeError as error:
                 raise TypeError(
                     "Expected lists of whole-number ids, as `tokenizer.encode` gives; "
                     f"got {chunk[0]!r:.60}."
                 ) from error
+            self._append(np.asarray(ids))
             self._lengths.extend(lengths)
+
+    def _append(self, ids: np.ndarray) -> None:
+        if self._ids.typecode == "H" and len(ids) and (ids.min() < 0 or ids.max() >= 2**16):
+            self._ids = array("i", self._ids)
+        self._ids.frombytes(ids.astype(self._ids.typecode).tobytes())
 
     @property
     def ids(self) -> np.ndarray:
-        return np.frombuffer(self._ids, "int32")
+        return np.frombuffer(self._ids, self._ids.typecode)
 
     @property
     def lengths(self) -> np.ndarray:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import keras_tfm as tfm
 from tests.helpers import random_pairs
 
-ids = st.lists(st.integers(4, 50), max_size=40)
+ids = st.lists(st.integers(4, 50) | st.just(70_000), max_size=40)
 
 
 def unpack(data):
