@@ -35,7 +35,7 @@ def export(subject: keras.Model, filepath: PathLike, format: str | None, **setti
 
     # Mixed precision would need Flex ops. The copy also sheds the optimizer.
     twin = subject.copy(dtype="float32")
-    model, tokenizers = _parts(twin)
+    model, tokenizers = _parts(twin, options)
     if any("quantize" in how for how in model.get_config()["adaptations"].values()):
         raise ValueError(
             "A model that Keras has quantized cannot be converted. Export the float model with "
@@ -46,10 +46,11 @@ def export(subject: keras.Model, filepath: PathLike, format: str | None, **setti
         compare(model, tokenizers, options, write(twin, draft, options))
 
 
-def _parts(subject: keras.Model) -> tuple[keras.Model, tuple[Any, ...]]:
-    if hasattr(subject, "tokenizer"):
-        return subject.model, (subject.tokenizer, subject.target_tokenizer)
-    return subject, ()
+def _parts(subject: keras.Model, options: ExportOptions) -> tuple[keras.Model, tuple[Any, ...]]:
+    """The model, and the tokenizers that go into the file."""
+    if not hasattr(subject, "tokenizer"):
+        return subject, ()
+    return subject.model, () if options.static else (subject.tokenizer, subject.target_tokenizer)
 
 
 def _check_destination(path: Path, options: ExportOptions) -> None:
@@ -67,8 +68,7 @@ def _write(subject: keras.Model, path: Path, options: ExportOptions) -> Outputs:
     """Writes the file, and returns what it gives for the sample inputs."""
     from keras_tfm.export import litert, saved_model
 
-    model, tokenizers = _parts(subject)
-    tokenizers = () if options.static else tokenizers
+    model, tokenizers = _parts(subject, options)
     samples = sample_inputs(model, tokenizers, options)
     if options.format == "litert":
         litert.write(model, tokenizers, path, options)

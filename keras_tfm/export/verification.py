@@ -55,7 +55,7 @@ def compare(
     model: keras.Model, tokenizers: tuple[Any, ...], options: ExportOptions, got: Outputs
 ) -> None:
     """Scores the file's own outputs with the live model, so that a near-tie is no mismatch."""
-    sources, _ = sample_inputs(model, () if options.static else tokenizers, options)
+    sources, _ = sample_inputs(model, tokenizers, options)
     ids = np.array(got.ids)
     lengths = np.maximum((ids != model.special_ids.pad).sum(axis=1), 1)
     live = model.score(sources, ids, length_penalty=options.length_penalty)

@@ -2,15 +2,12 @@
 
 import hashlib
 import itertools
-import logging
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 
 from keras_tfm.text.corpus import Pair
 from keras_tfm.text.tokenizer import text_list
 from keras_tfm.training.sequences import TokenSequences
-
-log = logging.getLogger(__name__)
 
 MAX_TOKENS = 256  # on either side of a pair, counting the end token
 _HELD_OUT_PAIRS = 500
