@@ -3,8 +3,6 @@ VENV ?= .venv
 # A folder with Multi30k's raw text files, for `make bench`.
 DATA ?= data/multi30k
 TESTS ?= -m "not slow"
-# As in keras_tfm/quiet.py.
-QUIET = TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0 TF_CPU_ALLOCATOR_USE_BFC=true
 
 .PHONY: demo test lint bench
 
@@ -14,7 +12,7 @@ $(VENV)/.installed: setup.cfg
 	touch $@
 
 demo: $(VENV)/.installed
-	$(QUIET) $(VENV)/bin/python examples/g2p.py
+	TF_CPP_MIN_LOG_LEVEL=3 $(VENV)/bin/python examples/g2p.py
 
 test: $(VENV)/.installed
 	$(VENV)/bin/pytest --quiet --numprocesses 2 --dist loadgroup $(TESTS)

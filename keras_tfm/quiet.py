@@ -8,17 +8,17 @@ import os
 import sys
 from pathlib import Path
 
-QUIET_ENVIRONMENT = {
-    "TF_CPP_MIN_LOG_LEVEL": "3",
-    # oneDNN announces itself at any level, and XLA does not use it. Its pooled allocator does
-    # matter, so ask for that one alone: without it each step faults its memory in afresh.
-    "TF_ENABLE_ONEDNN_OPTS": "0",
-    "TF_CPU_ALLOCATOR_USE_BFC": "true",
-}
-
 _program = (
     sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-m"] else Path("".join(sys.argv[:1])).stem
 )
 if _program in ("keras_tfm", "keras-tfm"):
-    for _name, _value in QUIET_ENVIRONMENT.items():
-        os.environ.setdefault(_name, _value)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # oneDNN announces itself at any level, as TensorFlow is imported.
+    _stderr = os.dup(2)
+    with open(os.devnull, "wb") as _nowhere:
+        os.dup2(_nowhere.fileno(), 2)
+    try:
+        import keras  # noqa: F401
+    finally:
+        os.dup2(_stderr, 2)
+        os.close(_stderr)

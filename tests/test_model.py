@@ -110,18 +110,20 @@ def test_a_dataset_trains_like_arrays():
     )
 
 
-@tensorflow_only
-def test_xla_is_used_unless_lengths_vary():
-    import tensorflow as tf
+def test_each_epoch_of_fit_reads_every_batch_of_a_new_shuffle():
+    read = []
 
-    model, used = small_model(), []
+    class Watched(tfm.PackedPairs):
+        def batch(self, epoch, index):
+            read.append((epoch, index))
+            return super().batch(epoch, index)
+
+    model, data = small_model(), Watched(*random_pairs(12), rows=1, row_length=16)
     model.compile("sgd", tfm.TokenLoss())
-    make = model.make_train_function
-    model.make_train_function = lambda: used.append(model._chose_xla) or make()
-    rows = tf.data.Dataset.range(1, 4).map(lambda n: tf.fill([1, n], 5))
-    model.fit(rows.map(lambda ids: ((ids, ids), ids)), shuffle=False, verbose=0)
-    model.fit(tfm.PackedPairs([[5]], [[5]]), verbose=0)
-    assert used == [False, True]
+    model.fit(data, epochs=3, verbose=0)
+    epochs = range(data.epoch - 3, data.epoch)
+    assert read[-3 * len(data) :] == [(e, i) for e in epochs for i in range(len(data))]
+    assert int(model.optimizer.iterations) == 3 * len(data)
 
 
 def test_any_function_is_an_activation():

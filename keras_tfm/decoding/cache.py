@@ -4,18 +4,38 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from keras import ops
 
-from keras_tfm.backend import Tensor
+from keras_tfm.backend import Tensor, write_at
 from keras_tfm.decoding.search import pick
 from keras_tfm.layers.blocks import DecoderCache, TransformerDecoderBlock
 from keras_tfm.layers.equation import MASKED_SCORE
+from keras_tfm.layers.multi_head import KeyValues
 
 
 class DecoderState(NamedTuple):
     caches: tuple[DecoderCache, ...]
     ancestry: Tensor  # [batch, width, slots]: 0 at a hypothesis's own tokens, else MASKED_SCORE
     encoder_bias: tuple[Tensor, ...]  # [batch, 1, 1, source length]; empty without padding
+
+    def with_room(self, length: Tensor) -> "DecoderState":
+        """The same state, with a cache that has grown to hold `length` steps."""
+        batch, width, slots = ops.shape(self.ancestry)
+        more = length * width - slots
+
+        def grown(x: Tensor, axis: int) -> Tensor:
+            shape = [more if i == axis else size for i, size in enumerate(ops.shape(x))]
+            return ops.concatenate([x, ops.zeros(shape, x.dtype)], axis=axis)
+
+        caches = tuple(
+            cache._replace(own=KeyValues(grown(cache.own.keys, 3), grown(cache.own.values, 2)))
+            for cache in self.caches
+        )
+        hidden = ops.zeros((batch, width, more), "float32") + MASKED_SCORE
+        return self._replace(
+            caches=caches, ancestry=ops.concatenate([self.ancestry, hidden], axis=2)
+        )
 
 
 @dataclass(frozen=True)
@@ -76,14 +96,16 @@ class CachedDecoder:
     def __call__(
         self, tokens: Tensor, parents: Tensor, index: Tensor, state: DecoderState
     ) -> tuple[Tensor, DecoderState]:
-        width, slots = tokens.shape[1], ops.shape(state.ancestry)[-1]
-        own_slots = ops.expand_dims(ops.arange(width, dtype="int32") + index * width, 1)
+        width = tokens.shape[1]
         inherited = state.ancestry if width == 1 else pick(state.ancestry, parents)
-        ancestry = ops.where(ops.equal(ops.arange(slots, dtype="int32"), own_slots), 0.0, inherited)
+        own = ops.convert_to_tensor(np.where(np.eye(width), 0, MASKED_SCORE), "float32")
+        own = ops.broadcast_to(own, (ops.shape(tokens)[0], width, width))
+        ancestry = write_at(inherited, index * width, own, axis=2)
 
         bias = ops.expand_dims(ancestry, 1)
         if self.attention_bias is not None:
-            extra = self.attention_bias(index, ops.arange(slots, dtype="int32") // width)
+            slots = ops.arange(ops.shape(ancestry)[2], dtype="int32")
+            extra = self.attention_bias(index, slots // width)
             bias = bias + ops.expand_dims(ops.cast(extra, "float32"), (0, 2))
 
         positions = ops.reshape(index, (1, 1))

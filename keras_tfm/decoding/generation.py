@@ -1,22 +1,28 @@
 """Runs a model's search and scoring on batches of any shape, with few compilations."""
 
 import dataclasses
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_tfm import backend
 from keras_tfm.backend import Tensor, compile_inference, to_numpy
 from keras_tfm.checks import check_count
 from keras_tfm.decoding.search import Hypotheses
 from keras_tfm.decoding.strategies import Beam, Greedy, Sample, best_first, normalized
+from keras_tfm.layers.composite import leaves
 
 MAX_LENGTH = 4096
 MAX_SLOTS = 32_768  # beam size times output length, which sets the size of a row's cache
-_MOST_ROWS = 64
+# A batch runs until its last row ends, and on a CPU more rows save little else.
+_MOST_ROWS = {"cpu": 16, "accelerator": 64}
+_MOST_THREADS = 4
 _TOKENS_IN_A_BATCH = 32_768
 _MOST_PROGRAMS = 64
 
@@ -77,8 +83,8 @@ def _batches(
     A short batch repeats its last row. `cost` gives the tokens held for one row of a bucket.
     """
     rows = rows[np.argsort(-lengths[rows], kind="stable")]
-    size = 1
-    while size < min(len(rows), _MOST_ROWS):
+    size, most = 1, _MOST_ROWS["accelerator" if backend.has_accelerator() else "cpu"]
+    while size < min(len(rows), most):
         size *= 4
     while len(rows):
         bucket, count = _bucket(lengths[rows[0]]), size
@@ -88,23 +94,37 @@ def _batches(
         rows = rows[count:]
 
 
+def _run_all(work: Callable[..., None], batches: list[tuple[np.ndarray, int]]) -> None:
+    """A step's operations are too small to share between cores, so each core takes a batch."""
+    threads = min(len(batches), os.cpu_count() or 1, _MOST_THREADS)
+    if threads <= 1 or backend.has_accelerator() or not backend.COMPILES:
+        for batch in batches:
+            work(*batch)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, *zip(*batches, strict=True)))
+
+
 class Generator:
     """The compiled programs of one `Transformer`, and the batching around them."""
 
     def __init__(self, model: keras.Model) -> None:
         self._model = model
         self._programs: dict[Hashable, Callable[..., Any]] = {}
-        self._variables: list[keras.Variable] = []
+        self._adaptable = [leaf for _, leaf in leaves(model.layers) if hasattr(leaf, "enable_lora")]
+        self._adapted: list[Any] = []
         self._lock = threading.Lock()
 
     def _run(self, key: Hashable, function: Callable[..., Any], *arrays: np.ndarray) -> Any:
         key = (key, *(array.shape for array in arrays))
         with self._lock:
-            variables = self._model.weights
             # Quantization and LoRA replace variables, which a compiled program would miss.
-            if list(map(id, variables)) != list(map(id, self._variables)):
-                self._programs, self._variables = {}, variables
-            program = self._programs.pop(key, None) or compile_inference(function, variables)
+            adapted = [(leaf.dtype_policy, leaf.lora_enabled) for leaf in self._adaptable]
+            if adapted != self._adapted:
+                self._programs, self._adapted = {}, adapted
+            program = self._programs.pop(key, None) or compile_inference(
+                function, self._model.weights
+            )
             self._programs[key] = program  # the most recently used is last
             if len(self._programs) > _MOST_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
@@ -132,13 +152,17 @@ class Generator:
             draws.append(random.random((count, max_length), "float32"))
 
         def attempt(rows: np.ndarray, room: Callable[[int], int]) -> None:
-            for batch, bucket in _batches(rows, lengths, lambda n: n + room(n) * strategy.width):
+            def search_batch(batch: np.ndarray, bucket: int) -> None:
                 limit = room(bucket)
                 inputs = [_fit(sources[batch], bucket, pad_id), *(d[batch, :limit] for d in draws)]
-                part = self._run((strategy, limit), self._search_function(strategy, limit), *inputs)
+                function = self._search_function(strategy, limit)
+                part = Hypotheses(*self._run((strategy, limit), function, *inputs))
                 found.ids[batch] = _fit(part.ids, max_length, pad_id)
                 found.scores[batch], found.cut[batch] = part.scores, part.cut
                 found.stopped[batch] = part.stopped | (limit == max_length)
+
+            batches = _batches(rows, lengths, lambda n: n + room(n) * strategy.width)
+            _run_all(search_batch, list(batches))
 
         # Every step reads the whole cache, and few outputs are much longer than their source.
         # So start with a small cache, and search again for the rows that outgrow it.
@@ -146,10 +170,10 @@ class Generator:
         attempt(np.flatnonzero(~found.stopped), lambda bucket: max_length)
         return found
 
-    def _search_function(self, strategy: Any, max_length: int) -> Callable[..., Hypotheses]:
-        def function(sources: Tensor, draws: Tensor | None = None) -> Hypotheses:
+    def _search_function(self, strategy: Any, max_length: int) -> Callable[..., Any]:
+        def function(sources: Tensor, draws: Tensor | None = None) -> tuple[Tensor, ...]:
             drawing = strategy if draws is None else dataclasses.replace(strategy, draws=draws)
-            return self._model.search(sources, drawing, max_length)
+            return tuple(self._model.search(sources, drawing, max_length))
 
         return function
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from keras import ops
 
-from keras_tfm.backend import Tensor
+from keras_tfm.backend import Tensor, take_in_rows
 from keras_tfm.ids import DEFAULT_IDS, SpecialIds
 
 IMPOSSIBLE = -1e30
@@ -51,6 +51,15 @@ class Strategy(Protocol):
     def result(self, frontier: Frontier, notes: Any) -> Hypotheses: ...
 
 
+class Progress(NamedTuple):
+    """A search that has taken so many steps."""
+
+    steps: Tensor
+    frontier: Frontier
+    notes: Any
+    state: Any
+
+
 def search(
     step: StepFunction,
     state: Any,
@@ -79,6 +88,14 @@ def search(
     >>> keras.ops.convert_to_numpy(found.ids).tolist()
     [[[5, 4, 3, 0]]]
     """
+    start = begin(state, strategy, batch_size, max_length, special_ids)
+    end = proceed(step, start, strategy, max_length, special_ids)
+    return strategy.result(end.frontier, end.notes)
+
+
+def begin(
+    state: Any, strategy: Strategy, batch_size: Tensor, max_length: Tensor, special_ids: SpecialIds
+) -> Progress:
     shape = (batch_size, strategy.width)
     zeros = ops.zeros(shape, "int32")
     # Hypotheses start out alike, so only the first may be extended.
@@ -90,18 +107,27 @@ def search(
         parents=zeros,
         done=ops.not_equal(zeros[:, 0], 0),
     )
+    return Progress(ops.convert_to_tensor(0, "int32"), frontier, strategy.start(frontier), state)
+
+
+def proceed(
+    step: StepFunction,
+    progress: Progress,
+    strategy: Strategy,
+    until: Tensor,
+    special_ids: SpecialIds,
+) -> Progress:
+    """Goes on until every row has ended, or `until` steps have been taken in all."""
 
     def unfinished(index: Tensor, frontier: Frontier, notes: Any, state: Any) -> Tensor:
-        return ops.logical_and(index < max_length, ops.logical_not(ops.all(frontier.done)))
+        return ops.logical_and(index < until, ops.logical_not(ops.all(frontier.done)))
 
     def advance(index: Tensor, frontier: Frontier, notes: Any, state: Any) -> tuple[Any, ...]:
         logits, state = step(frontier.tokens, frontier.parents, index, state)
         logits = ops.cast(logits, "float32")
         return index + 1, *strategy.advance(frontier, notes, logits, index, special_ids), state
 
-    start = (ops.convert_to_tensor(0, "int32"), frontier, strategy.start(frontier), state)
-    _, frontier, notes, _ = ops.while_loop(unfinished, advance, start)
-    return strategy.result(frontier, notes)
+    return Progress(*ops.while_loop(unfinished, advance, tuple(progress)))
 
 
 def pick(x: Tensor, choices: Tensor) -> Tensor:
@@ -110,12 +136,7 @@ def pick(x: Tensor, choices: Tensor) -> Tensor:
     >>> keras.ops.convert_to_numpy(tfm.pick(np.array([[7, 8]]), np.array([[1, 1]]))).tolist()
     [[8, 8]]
     """
-    batch, count, *rest = ops.shape(x)
-    if x.shape[0] == 1:
-        return ops.take(x, choices[0], axis=1)
-    # One flat gather: take_along_axis would broadcast the indices to the size of the result.
-    offsets = ops.expand_dims(ops.arange(batch, dtype="int32") * count, 1)
-    return ops.take(ops.reshape(x, (batch * count, *rest)), offsets + choices, axis=0)
+    return take_in_rows(ops.convert_to_tensor(x), ops.convert_to_tensor(choices))
 
 
 def with_prompt(step: StepFunction, prompt: Tensor, pad_id: int = DEFAULT_IDS.pad) -> StepFunction:

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from keras_tfm.backend import Tensor
+from keras_tfm.backend import Tensor, write_at
 from keras_tfm.checks import check_count
 from keras_tfm.decoding.search import IMPOSSIBLE, Frontier, Hypotheses, pick
 from keras_tfm.ids import SpecialIds
 
 MAX_BEAM_SIZE = 1024
-_GROUP = 64
 
 
 def normalized(log_probs: Tensor, lengths: Tensor, length_penalty: float) -> Tensor:
@@ -25,6 +24,14 @@ def normalized(log_probs: Tensor, lengths: Tensor, length_penalty: float) -> Ten
 def _check_penalty(length_penalty: float) -> None:
     if not (math.isfinite(length_penalty) and abs(length_penalty) <= 5):
         raise ValueError(f"`length_penalty` must be from -5 to 5; got {length_penalty!r}.")
+
+
+def _group_size(vocabulary_size: int) -> int:
+    """About the square root; if possible a divisor, so that the logits need no padding."""
+    root = math.isqrt(vocabulary_size)
+    return min(
+        range(root // 2 + 1, 2 * root + 1), key=lambda n: (vocabulary_size % n > 0, abs(n - root))
+    )
 
 
 def _largest(logits: Tensor, offsets: Tensor, banned: Iterable[int]) -> tuple[Tensor, ...]:
@@ -41,25 +48,31 @@ def _largest(logits: Tensor, offsets: Tensor, banned: Iterable[int]) -> tuple[Te
     log_total = peak + ops.log(ops.sum(ops.exp(logits - peak), axis=-1, keepdims=True))
     base = ops.expand_dims(offsets, -1) - log_total
 
-    groups = math.ceil(size / _GROUP)
-    ban = np.zeros(groups * _GROUP, "float32")
+    group = _group_size(size)
+    groups = math.ceil(size / group)
+    ban = np.zeros(groups * group, "float32")
     ban[[*banned, *range(size, len(ban))]] = IMPOSSIBLE
     if len(ban) > size:
         logits = ops.pad(logits, [[0, 0], [0, 0], [0, len(ban) - size]])
-    allowed = ops.reshape(logits + ops.convert_to_tensor(ban), (-1, width * groups, _GROUP))
+    allowed = ops.reshape(logits + ops.convert_to_tensor(ban), (-1, width * groups, group))
     maxima = ops.reshape(ops.max(allowed, axis=-1), (-1, width, groups)) + base
     best_groups = ops.cast(ops.top_k(ops.reshape(maxima, (-1, width * groups)), width)[1], "int32")
 
-    finalists = pick(allowed, best_groups) + pick(base, best_groups // groups)
-    totals, chosen = ops.top_k(ops.reshape(finalists, (-1, width * _GROUP)), width)
+    alone = width == 1  # then there is one parent and one group, and nothing to look up
+    finalists = pick(allowed, best_groups) + (base if alone else pick(base, best_groups // groups))
+    totals, chosen = ops.top_k(ops.reshape(finalists, (-1, width * group)), width)
     chosen = ops.cast(chosen, "int32")
-    flat = pick(best_groups, chosen // _GROUP) * _GROUP + chosen % _GROUP
-    return totals, flat // len(ban), ops.minimum(flat % len(ban), size - 1), base[:, :, 0]
+    if alone:
+        parents, tokens = ops.zeros_like(chosen), best_groups * group + chosen
+    else:
+        flat = pick(best_groups, chosen // group) * group + chosen % group
+        parents, tokens = flat // len(ban), flat % len(ban)
+    tokens = ops.minimum(tokens, size - 1) if len(ban) > size else tokens
+    return totals, parents, tokens, ops.squeeze(base, 2)
 
 
 def _write(ids: Tensor, index: Tensor, tokens: Tensor) -> Tensor:
-    here = ops.equal(ops.arange(ops.shape(ids)[-1], dtype="int32"), index)
-    return ops.where(here, tokens, ids)
+    return write_at(ids, index, ops.expand_dims(tokens, -1), axis=2)
 
 
 def _is_possible(log_probs: Tensor) -> Tensor:
@@ -99,7 +112,7 @@ class Greedy:
         done = ops.expand_dims(frontier.done, 1)
         tokens = ops.where(done, special.pad, tokens)
         frontier = frontier._replace(
-            ids=_write(frontier.ids, index, ops.expand_dims(tokens, -1)),
+            ids=_write(frontier.ids, index, tokens),
             log_probs=frontier.log_probs + ops.where(done, 0, log_probs),
             tokens=tokens,
             done=ops.logical_or(frontier.done, ops.equal(tokens[:, 0], special.end)),
@@ -212,16 +225,15 @@ class Beam:
         admitted = ops.logical_or(admitted, ops.logical_and(closing, _is_possible(ended)))
         admitted = ops.logical_and(admitted, ops.expand_dims(ops.logical_not(frontier.done), 1))
         scores = ops.where(admitted, normalized(ended, index + 1, self.length_penalty), IMPOSSIBLE)
-        finished = self._keep_best(
-            notes, _Finished(_write(frontier.ids, index, special.end), scores)
-        )
+        whole = _write(frontier.ids, index, ops.zeros_like(tokens) + special.end)
+        finished = self._keep_best(notes, _Finished(whole, scores))
 
         best_live = normalized(log_probs[:, 0], index + 1, self.length_penalty)
         is_full = _is_possible(finished.scores[:, -1])
         settled = ops.logical_and(is_full, finished.scores[:, 0] >= best_live)
         settled = ops.logical_or(settled, ops.logical_not(_is_possible(log_probs[:, 0])))
         done = ops.logical_or(frontier.done, ops.logical_and(settled, ops.logical_not(is_last)))
-        ids = _write(pick(frontier.ids, parents), index, ops.expand_dims(tokens, -1))
+        ids = _write(pick(frontier.ids, parents), index, tokens)
         return Frontier(ids, ops.maximum(log_probs, IMPOSSIBLE), tokens, parents, done), finished
 
     def _keep_best(self, old: _Finished, new: _Finished) -> _Finished:

@@ -15,7 +15,6 @@ from keras_tfm import backend
 from keras_tfm.export.options import ExportOptions
 from keras_tfm.export.verification import ExportError, Outputs, compare, sample_inputs
 from keras_tfm.files import PathLike, check_writable, replacing
-from keras_tfm.quiet import QUIET_ENVIRONMENT
 
 
 def export(subject: keras.Model, filepath: PathLike, format: str | None, **settings: Any) -> None:
@@ -87,7 +86,7 @@ def _write_in_another_process(subject: keras.Model, path: Path, options: ExportO
         paths = {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": "-1"}
         child = subprocess.run(
             [sys.executable, "-m", __name__, *map(str, arguments)],
-            env=os.environ | QUIET_ENVIRONMENT | paths | {"KERAS_BACKEND": "tensorflow"},
+            env=os.environ | paths | {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"},
             capture_output=True,
             text=True,
         )

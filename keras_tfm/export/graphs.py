@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_tfm.backend import Tensor
 from keras_tfm.decoding.cache import DecoderState
+from keras_tfm.decoding.search import begin, proceed
 from keras_tfm.export.options import ExportOptions
 from keras_tfm.layers.blocks import DecoderCache
 from keras_tfm.layers.equation import MASKED_SCORE
@@ -36,34 +37,41 @@ def best_hypotheses(
     model: keras.Model,
     source_ids: Tensor,
     options: ExportOptions,
-    wanted: Tensor = True,
+    wanted: Tensor,
     padded: bool = True,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's ids `[batch, max_length]`, score and cut flag; padding unless `wanted`.
+    """Each row's ids `[batch, max_length]`, score and cut flag; padding unless `wanted`."""
+    batch = ops.shape(source_ids)[0]
 
-    Like live generation, it starts with a small cache and searches again if that is outgrown.
-    """
-    batch, longest = ops.shape(source_ids)[0], options.max_length
+    def nothing() -> tuple[Tensor, Tensor, Tensor]:
+        ids = tf.fill([batch, options.max_length], model.special_ids.pad)
+        return ids, tf.zeros([batch]), tf.fill([batch], False)
 
-    def attempt(_: Tensor, room: Tensor, *results: Tensor) -> tuple[Tensor, ...]:
-        found = model.search(source_ids, options.strategy, room, padded=padded)
-        padding = [[0, 0], [0, longest - room]]
-        ids = tf.pad(found.ids[:, 0], padding, constant_values=model.special_ids.pad)
-        again = (room < longest) & ~tf.reduce_all(found.stopped)
-        latest = (ids, found.scores[:, 0], found.cut)
-        for new, old in zip(latest, results, strict=True):
-            new.set_shape(old.shape)
-        return again, tf.minimum(4 * room, longest), *latest
+    return tf.cond(wanted, lambda: _search(model, source_ids, options, padded), nothing)
 
-    length = tf.shape(source_ids)[1]
-    start = (
-        tf.convert_to_tensor(wanted),
-        tf.minimum(length + length // 4 + 8, longest),
-        tf.fill([batch, longest], model.special_ids.pad),
-        tf.zeros([batch]),
-        tf.fill([batch], False),
-    )
-    return tf.while_loop(lambda again, *_: again, attempt, start)[2:]
+
+def _search(
+    model: keras.Model, source_ids: Tensor, options: ExportOptions, padded: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A step reads the whole cache, so that starts small, and grows for outputs that need it."""
+    strategy, special, longest = options.strategy, model.special_ids, options.max_length
+    batch, length = ops.shape(source_ids)
+    room = tf.minimum(length + length // 8 + 4, longest)
+    state = model.start_decoding(source_ids, strategy.width, tf.minimum(room, 1), padded=padded)
+    start = begin(state, strategy, batch, longest, special)
+
+    def go_on(_: Tensor, room: Tensor, *flat: Tensor) -> tuple[Tensor, ...]:
+        progress = keras.tree.pack_sequence_as(start, flat)
+        progress = progress._replace(state=progress.state.with_room(room))
+        progress = proceed(model.decoder_step, progress, strategy, room, special)
+        again = (room < longest) & ~tf.reduce_all(progress.frontier.done)
+        return again, tf.minimum(room + room // 2, longest), *keras.tree.flatten(progress)
+
+    flat = (True, room, *keras.tree.flatten(start))
+    flat = tf.while_loop(lambda again, *_: again, go_on, flat)
+    end = keras.tree.pack_sequence_as(start, flat[2:])
+    found = strategy.result(end.frontier, end.notes)
+    return found.ids[:, 0], found.scores[:, 0], found.cut
 
 
 def generate_endpoint(model: keras.Model, options: ExportOptions) -> Endpoints:
@@ -127,8 +135,13 @@ def static_endpoints(model: keras.Model, options: ExportOptions) -> Endpoints:
 
 
 def _stacked(caches: list[KeyValues]) -> list[Tensor]:
-    return [tf.concat(parts, axis=0) for parts in zip(*caches, strict=True)]
+    """Keys and values, both `[layers, heads, slots, width]`."""
+    keys, values = (tf.concat(parts, axis=0) for parts in zip(*caches, strict=True))
+    return [ops.swapaxes(keys, 2, 3), values]
 
 
 def _split(keys: Tensor, values: Tensor) -> list[KeyValues]:
-    return list(map(KeyValues, tf.split(keys, keys.shape[0]), tf.split(values, values.shape[0])))
+    layers = keys.shape[0]
+    return list(
+        map(KeyValues, tf.split(ops.swapaxes(keys, 2, 3), layers), tf.split(values, layers))
+    )

@@ -73,10 +73,10 @@ def _spans(table: Tensor, offsets: Tensor, lengths: Tensor) -> Tensor:
     return tf.gather(table, _where(tf.reshape(offsets[:, None] + column, [-1]), inside))
 
 
-def _matches(text: Tensor, trie: tries.Trie) -> Tensor:
+def _matches(text: Tensor, trie: tries.Trie, deepest: int = _DEEPEST) -> Tensor:
     """`[depth, n]`: the value of the key `text[i : i + d + 1]` at `[d, i]`, or else -1."""
     size = tf.size(text)
-    padded = tf.concat([text, tf.fill([_DEEPEST + 1], _NO_BYTE)], axis=0)
+    padded = tf.concat([text, tf.fill([deepest + 1], _NO_BYTE)], axis=0)
     positions, units = tf.range(size), tf.constant(trie.units)
 
     def descend(depth: Tensor, bases: Tensor, visited: Tensor) -> tuple[Tensor, ...]:
@@ -92,7 +92,7 @@ def _matches(text: Tensor, trie: tries.Trie) -> Tensor:
     depth, _, visited = tf.while_loop(
         lambda depth, bases, _: tf.reduce_min(bases) < trie.dead,
         descend,
-        (0, tf.fill([size], trie.root), tf.zeros([_DEEPEST + 1, size], tf.int32)),
+        (0, tf.fill([size], trie.root), tf.zeros([max(deepest + 1, 4), size], tf.int32)),
     )
     visited = visited[: tf.maximum(depth, 4)]  # room for the longest character
     values = -1 - tf.gather(units, tf.bitwise.right_shift(visited, 9))
@@ -153,7 +153,7 @@ def _rewrite(text: Tensor, rules: tries.Rewriting) -> Tensor:
 
 def _best_split(text: Tensor, vocabulary: tries.Vocabulary, most_rounds: int) -> tuple[Tensor, ...]:
     """Viterbi: the start, length and id of each piece, with id -1 for an unknown character."""
-    ids = _matches(text, vocabulary.trie)
+    ids = _matches(text, vocabulary.trie, vocabulary.longest)
     size = tf.size(text)
     lengths = tf.range(1, tf.shape(ids)[0] + 1)[:, None]
     fallback = tf.where(

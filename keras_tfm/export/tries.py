@@ -38,6 +38,7 @@ class Vocabulary(NamedTuple):
     scores: np.ndarray
     unknown_score: float
     first_byte_id: int
+    longest: int  # the most bytes in a piece
 
 
 def _unpack(blob: bytes) -> tuple[np.ndarray, np.ndarray, bytes]:
@@ -86,6 +87,7 @@ def vocabulary(model: schema.ModelProto) -> Vocabulary:
         np.array([p.score for p in model.pieces], "float32"),
         min(p.score for p in normal.values()) - 10,
         next(id_ for id_, p in enumerate(model.pieces) if p.type == p.BYTE),
+        max(len(piece.encode()) for piece in rules),
     )
 
 

@@ -10,9 +10,26 @@ from keras_tfm.checks import check_rate, sizes_agree
 from keras_tfm.layers import masks
 from keras_tfm.layers.composite import Composite
 from keras_tfm.layers.dropout import HashDropout, drop
-from keras_tfm.layers.equation import attention_weights
+from keras_tfm.layers.equation import attention_weights, scaled_transpose
 from keras_tfm.layers.long_attention import attend_if_long
 from keras_tfm.layers.recording import is_recording, record
+
+
+def _cleared(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: masks.AttentionMask,
+    same_padding: bool,
+    training: bool | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The inputs with zeros for padding. Those that were one tensor still are."""
+    in_use = mask.keys_in_use()
+    clean_value = masks.clear_padding(value, in_use, training)
+    clean_key = clean_value if key is value else masks.clear_padding(key, in_use, training)
+    if query is value and same_padding:
+        return clean_value, clean_key, clean_value
+    return masks.clear_padding(query, mask.real_queries, training), clean_key, clean_value
 
 
 class Attention(Composite):
@@ -44,6 +61,7 @@ class Attention(Composite):
         key_mask: Tensor | None = None,
         query_segment_ids: Tensor | None = None,
         key_segment_ids: Tensor | None = None,
+        padding_is_finite: bool = False,
         training: bool | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
         key = value if key is None else key
@@ -56,23 +74,24 @@ class Attention(Composite):
             masks.explicit_mask(attention_mask, scores_shape),
             use_causal_mask,
         )
-        in_use = mask.keys_in_use()
-        clean_value = masks.clear_padding(value, in_use)
-        clean_key = clean_value if key is value else masks.clear_padding(key, in_use)
-        q, k, v = self._to_heads(
-            masks.clear_padding(query, mask.real_queries), clean_key, clean_value
-        )
+        if not padding_is_finite or attention_mask is not None:
+            same_padding = query_mask is value_mask and key_mask is None and attention_mask is None
+            query, key, value = _cleared(query, key, value, mask, same_padding, training)
+        q, k, v = self._to_heads(query, key, value, training)
 
         keep_weights = return_attention_scores or is_recording()
-        dropout_key = self.weight_dropout.next_key(training)
-        output, weights = self._attend(q, k, v, mask, bias, dropout_key, keep_weights)
+        output, weights = self._attend(
+            q, scaled_transpose(k, self.scale), v, mask, bias, keep_weights, training
+        )
         record(self.path, weights)
         output = self._from_heads(output, query)
         if not return_attention_scores:
             return output
         return output, weights if self._has_heads(query.shape) else ops.squeeze(weights, 1)
 
-    def _to_heads(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+    def _to_heads(
+        self, query: Tensor, key: Tensor, value: Tensor, training: bool | None
+    ) -> list[Tensor]:
         """The three inputs as `[batch, heads, length, width]`."""
         raise NotImplementedError
 
@@ -89,24 +108,22 @@ class Attention(Composite):
     def _attend(
         self,
         query: Tensor,
-        key: Tensor,
+        key_t: Tensor,
         value: Tensor,
         mask: masks.AttentionMask,
         bias: Tensor | None,
-        dropout_key: Tensor | None = None,
-        keep_weights: bool = False,
+        keep_weights: bool,
+        training: bool | None,
     ) -> tuple[Tensor, Tensor | None]:
-        key_dim = query.shape[-1]
-        scale = key_dim**-0.5 if self.scale is None else self.scale
-        # A vector, because oneDNN fuses a scalar with the product and the bias, and that kernel
-        # makes a TensorFlow loop return empty tensors.
-        query = query * ops.convert_to_tensor([scale] * key_dim, query.dtype)
+        dropout_key = self.weight_dropout.next_key(training)
         if bias is None and not keep_weights:
-            output = attend_if_long(query, key, value, mask, self.dropout, dropout_key)
+            output = attend_if_long(
+                query, ops.swapaxes(key_t, 2, 3), value, mask, self.dropout, dropout_key, training
+            )
             if output is not None:
                 return output, None
-        allowed = mask.dense(ops.shape(query)[2], ops.shape(key)[2])
-        weights = attention_weights(query, key, allowed, bias)
+        allowed = mask.dense(ops.shape(query)[2], ops.shape(value)[2])
+        weights = attention_weights(query, key_t, allowed, bias, training)
         return ops.matmul(drop(weights, self.dropout, dropout_key), value), weights
 
     def _check_shapes(self, query: Shape, value: Shape, key: Shape) -> Shape:
@@ -187,7 +204,9 @@ class ScaledDotProductAttention(Attention):
     def _head_count(self, query_shape: Shape) -> int | None:
         return query_shape[1] if self._has_heads(query_shape) else 1
 
-    def _to_heads(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+    def _to_heads(
+        self, query: Tensor, key: Tensor, value: Tensor, training: bool | None
+    ) -> list[Tensor]:
         floats = [ops.cast(x, self.compute_dtype) for x in (query, key, value)]
         return [x if self._has_heads(x.shape) else ops.expand_dims(x, 1) for x in floats]
 

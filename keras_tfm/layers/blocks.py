@@ -93,7 +93,7 @@ class _Block(Composite):
         **options: Any,
     ) -> tuple[Tensor, Tensor | None]:
         check_sequence_shape("inputs", x.shape, self.width)
-        x = clear_padding(x, real)
+        x = clear_padding(x, real, training)
         entered = self.self_residual.enter(x)
         result = self.self_attention(
             entered,
@@ -102,6 +102,7 @@ class _Block(Composite):
             value_mask=real,
             query_segment_ids=segment_ids,
             key_segment_ids=segment_ids,
+            padding_is_finite=True,
             training=training,
             **options,
         )
@@ -281,15 +282,17 @@ class TransformerDecoderBlock(_Block):
             return_attention_scores=return_attention_scores,
         )
         if self.has_encoder:
+            real_source = padding_of(
+                encoder_sequence,
+                encoder_padding_mask=encoder_padding_mask,
+                encoder_sequence_mask=encoder_sequence_mask,
+            )
             update = self.cross_attention(
                 self.cross_residual.enter(x),
-                encoder_sequence,
+                clear_padding(encoder_sequence, real_source, training),
                 query_mask=real,
-                value_mask=padding_of(
-                    encoder_sequence,
-                    encoder_padding_mask=encoder_padding_mask,
-                    encoder_sequence_mask=encoder_sequence_mask,
-                ),
+                value_mask=real_source,
+                padding_is_finite=True,
                 attention_mask=encoder_attention_mask,
                 query_segment_ids=decoder_segment_ids,
                 key_segment_ids=encoder_segment_ids,

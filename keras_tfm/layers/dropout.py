@@ -12,6 +12,7 @@ import keras
 from keras import ops
 
 from keras_tfm.backend import Shape, Tensor, replica_id
+from keras_tfm.backend.fusion import fused, fused_in_training
 from keras_tfm.checks import check_rate
 
 
@@ -37,6 +38,11 @@ def drop(x: Tensor, rate: float, key: Tensor | None) -> Tensor:
     return ops.where(kept, x * (1 / (1 - rate)), 0)
 
 
+def _key_of(seed_state: Tensor, replica: Tensor) -> Tensor:
+    state = ops.cast(seed_state, "int32")
+    return mix(state[1], mix(state[0], replica))
+
+
 @keras.saving.register_keras_serializable("keras_tfm")
 class HashDropout(keras.layers.Layer):
     """`keras.layers.Dropout`, with a cheaper mask that also differs between replicas."""
@@ -57,11 +63,11 @@ class HashDropout(keras.layers.Layer):
         """A fresh key for `drop`, or None where nothing is to be dropped."""
         if not (training and self.rate):
             return None
-        state = ops.cast(self.seed_generator.next(), "int32")
-        return mix(state[1], mix(state[0], replica_id()))
+        return fused(_key_of, self.seed_generator.next(), replica_id())
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        return drop(inputs, self.rate, self.next_key(training))
+        key = self.next_key(training)
+        return inputs if key is None else fused_in_training(training, drop, inputs, self.rate, key)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_tfm.backend import Shape, Tensor
 from keras_tfm.layers.composite import Composite
-from keras_tfm.layers.dense import as_rows
+from keras_tfm.layers.dense import as_rows, reshaped
 
 
 @keras.saving.register_keras_serializable("keras_tfm")
@@ -42,12 +42,11 @@ class TokenEmbedding(Composite):
 
     def call(self, inputs: Tensor, reverse: bool = False) -> Tensor:
         if reverse:
-            logits = self._logits(as_rows(inputs))
-            return ops.reshape(logits, (*ops.shape(inputs)[:-1], self.vocabulary_size))
+            return reshaped(self._logits(as_rows(inputs)), inputs, self.vocabulary_size)
         ids = ops.clip(inputs, 0, self.vocabulary_size - 1)
         poison = ops.cast(ops.where(ops.equal(ids, inputs), 0.0, float("nan")), self.compute_dtype)
         # A look-up of flat ids is the form that LiteRT can do in an int8 table.
-        vectors = ops.reshape(self.table(ops.reshape(ids, (-1,))), (*ops.shape(ids), self.width))
+        vectors = reshaped(self.table(ops.reshape(ids, (-1,))), ids, self.width)
         return vectors + ops.expand_dims(poison, -1)
 
     def _logits(self, rows: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_tfm.backend import Shape, Tensor
+from keras_tfm.backend.fusion import fused_in_training
 from keras_tfm.checks import sizes_agree
 
 
@@ -95,10 +96,12 @@ def segment_pair(
     return query_segments, key_segments
 
 
-def clear_padding(x: Tensor, mask: Tensor | None) -> Tensor:
+def clear_padding(x: Tensor, mask: Tensor | None, training: bool | None) -> Tensor:
     """Zeroes padded positions: a NaN there would survive being multiplied by a zero weight."""
-    if mask is None:
-        return x
+    return x if mask is None else fused_in_training(training, _zero_outside, x, mask)
+
+
+def _zero_outside(x: Tensor, mask: Tensor) -> Tensor:
     return ops.where(ops.expand_dims(mask, -1 if len(x.shape) == 3 else (1, -1)), x, 0)
 
 

@@ -1,24 +1,26 @@
 """Multi-head attention (section 3.2.2), and its key/value cache."""
 
+import math
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_tfm.backend import Shape, Tensor, write_slots
+from keras_tfm.backend import Shape, Tensor, write_at
 from keras_tfm.checks import check_count, check_sequence_shape
 from keras_tfm.layers import masks
 from keras_tfm.layers.attention import Attention
-from keras_tfm.layers.dense import DenseOptions, as_rows
+from keras_tfm.layers.dense import DenseOptions, project, project_each, reshaped
+from keras_tfm.layers.equation import attention_weights, scaled_transpose
 from keras_tfm.layers.positions import rotate
 
 
 class KeyValues(NamedTuple):
-    """Projected keys and values, each `[batch, heads, slots, width]`."""
+    """Projected keys and values, laid out as their products read them."""
 
-    keys: Tensor
-    values: Tensor
+    keys: Tensor  # [batch, heads, width, slots], scaled
+    values: Tensor  # [batch, heads, slots, width]
 
 
 @keras.saving.register_keras_serializable("keras_tfm")
@@ -51,6 +53,7 @@ class MultiHeadAttention(Attention):
         query_mask, value_mask, key_mask: `[batch, length]`, False for padding. Keras fills
             them from masked inputs.
         query_segment_ids, key_segment_ids: `[batch, length]`. Only equal ids attend.
+        padding_is_finite: Promises that padding holds no NaN or Inf, which saves clearing it.
 
     >>> x = np.ones((2, 5, 16), "float32")
     >>> layer = tfm.MultiHeadAttention(num_heads=4)
@@ -120,39 +123,50 @@ class MultiHeadAttention(Attention):
 
     def project(self, key: Tensor, value: Tensor, positions: Tensor | None = None) -> KeyValues:
         """The keys and values that `read` attends to; they can be kept between steps."""
-        keys = _heads(self.key_dense, key, self._shared_heads)
-        values = _heads(self.value_dense, value, self._shared_heads)
-        return KeyValues(self._rotate(keys, positions, key), values)
+        keys = _heads(project(self.key_dense, key), self._shared_heads)
+        values = _heads(project(self.value_dense, value), self._shared_heads)
+        return KeyValues(scaled_transpose(self._rotate(keys, positions, key), self.scale), values)
 
     def empty_cache(self, batch_size: Tensor, slots: Tensor) -> KeyValues:
         """Room for the keys and values of `slots` tokens."""
-        widths = (dense.units // self._shared_heads for dense in (self.key_dense, self.value_dense))
-        shape = (batch_size, self._shared_heads, slots)
-        return KeyValues(*(ops.zeros((*shape, width), self.compute_dtype) for width in widths))
+        heads = self._shared_heads
+        key_dim, value_dim = self.key_dense.units // heads, self.value_dense.units // heads
+        return KeyValues(
+            ops.zeros((batch_size, heads, key_dim, slots), self.compute_dtype),
+            ops.zeros((batch_size, heads, slots, value_dim), self.compute_dtype),
+        )
 
     def remember(self, x: Tensor, cache: KeyValues, slot: Tensor, positions: Tensor) -> KeyValues:
         """The cache with the keys and values of `x` written from `slot` onwards."""
         new = self.project(x, x, positions)
         return KeyValues(
-            write_slots(cache.keys, slot, new.keys), write_slots(cache.values, slot, new.values)
+            write_at(cache.keys, slot, new.keys, axis=3),
+            write_at(cache.values, slot, new.values, axis=2),
         )
 
     def read(
         self, query: Tensor, cache: KeyValues, bias: Tensor | None, positions: Tensor | None = None
     ) -> Tensor:
         """Attends to a cache. `bias` is added to the scores, and so hides the unused slots."""
-        heads = self._rotate(_heads(self.query_dense, query, self.num_heads), positions, query)
-        output, _ = self._attend(heads, *self._per_query_head(cache), masks.AttentionMask(), bias)
-        return self._from_heads(output, query)
+        heads = _heads(project(self.query_dense, query), self.num_heads)
+        keys, values = map(self._per_query_head, cache)
+        weights = attention_weights(self._rotate(heads, positions, query), keys, bias=bias)
+        return self._from_heads(ops.matmul(weights, values), query)
 
-    def _to_heads(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
-        heads = self._rotate(_heads(self.query_dense, query, self.num_heads), None, key)
-        return [heads, *self._per_query_head(self.project(key, value))]
+    def _to_heads(
+        self, query: Tensor, key: Tensor, value: Tensor, training: bool | None
+    ) -> list[Tensor]:
+        denses = self.query_dense, self.key_dense, self.value_dense
+        q, k, v = project_each(denses, (query, key, value), training)
+        q = self._rotate(_heads(q, self.num_heads), None, key)
+        k = self._rotate(_heads(k, self._shared_heads), None, key)
+        return [q, self._per_query_head(k), self._per_query_head(_heads(v, self._shared_heads))]
 
     def _from_heads(self, output: Tensor, query: Tensor) -> Tensor:
-        batch, heads, length, width = ops.shape(output)
-        merged = ops.reshape(ops.swapaxes(output, 1, 2), (-1, heads * width))
-        return ops.reshape(self.output_dense(merged), (batch, length, self.output_dense.units))
+        by_token = ops.swapaxes(output, 1, 2)
+        return project(
+            self.output_dense, reshaped(by_token, by_token, math.prod(by_token.shape[2:]))
+        )
 
     def _rotate(self, heads: Tensor, positions: Tensor | None, key: Tensor) -> Tensor:
         if not self.rotary_wavelength:
@@ -161,11 +175,11 @@ class MultiHeadAttention(Attention):
             positions = masks.last_positions(ops.shape(heads)[2], ops.shape(key)[1])
         return rotate(heads, positions, self.rotary_wavelength)
 
-    def _per_query_head(self, shared: KeyValues) -> KeyValues:
+    def _per_query_head(self, shared: Tensor) -> Tensor:
         if self._shared_heads == self.num_heads:
             return shared
         group = np.arange(self.num_heads, dtype="int32") // (self.num_heads // self._shared_heads)
-        return KeyValues(*(ops.take(x, group, axis=1) for x in shared))
+        return ops.take(shared, group, axis=1)
 
     def _check_shapes(self, query: Shape, value: Shape, key: Shape) -> Shape:
         shapes = {"query": query, "value": value, "key": key}
@@ -191,10 +205,9 @@ class MultiHeadAttention(Attention):
         )
 
 
-def _heads(dense: keras.layers.Dense, x: Tensor, heads: int) -> Tensor:
-    """Projects `[batch, length, width]` to `[batch, heads, length, head width]`."""
-    shape = (*ops.shape(x)[:2], heads, dense.units // heads)
-    return ops.swapaxes(ops.reshape(dense(as_rows(x)), shape), 1, 2)
+def _heads(x: Tensor, heads: int) -> Tensor:
+    """`[batch, length, width]` as `[batch, heads, length, head width]`."""
+    return ops.swapaxes(reshaped(x, x, heads, x.shape[-1] // heads), 1, 2)
 
 
 def _output_width(output_shape: int | Shape | None) -> int | None:

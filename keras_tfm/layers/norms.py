@@ -7,10 +7,8 @@ from keras import ops
 
 from keras_tfm import backend
 from keras_tfm.backend import Tensor
-
-
-def _wide(x: Tensor) -> Tensor:
-    return ops.cast(x, keras.backend.result_type(x.dtype, "float32"))
+from keras_tfm.backend.fusion import fused_in_training
+from keras_tfm.layers.equation import wide
 
 
 def _rescale(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
@@ -20,16 +18,27 @@ def _rescale(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
     return x * ops.cast(gain, x.dtype) * ops.rsqrt(mean_square + epsilon)
 
 
+def _layer_norm(inputs: Tensor, gain: Tensor, bias: Tensor, epsilon: float, dtype: str) -> Tensor:
+    x = wide(inputs)
+    x = _rescale(x - ops.mean(x, axis=-1, keepdims=True), gain, epsilon)
+    return ops.cast(x + ops.cast(bias, x.dtype), dtype)
+
+
+def _rms_norm(x: Tensor, gain: Tensor, epsilon: float, dtype: str) -> Tensor:
+    return ops.cast(_rescale(wide(x), gain, epsilon), dtype)
+
+
 @keras.saving.register_keras_serializable("keras_tfm")
 class LayerNormalization(keras.layers.LayerNormalization):
     """Keras's layer over the last axis, in fewer operations: Keras computes the variance twice."""
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         if backend.FUSES_LAYER_NORM:
             return super().call(inputs)
-        x = _wide(inputs)
-        x = _rescale(x - ops.mean(x, axis=-1, keepdims=True), self.gamma, self.epsilon)
-        return ops.cast(x + ops.cast(self.beta, x.dtype), self.compute_dtype)
+        weights = map(ops.convert_to_tensor, (self.gamma, self.beta))
+        return fused_in_training(
+            training, _layer_norm, inputs, *weights, self.epsilon, self.compute_dtype
+        )
 
 
 @keras.saving.register_keras_serializable("keras_tfm")
@@ -40,8 +49,9 @@ class RMSNormalization(keras.layers.RMSNormalization):
         super().__init__(**kwargs)
         self.supports_masking = True
 
-    def call(self, x: Tensor) -> Tensor:
-        return ops.cast(_rescale(_wide(x), self.scale, self.epsilon), self.compute_dtype)
+    def call(self, x: Tensor, training: bool | None = None) -> Tensor:
+        gain = ops.convert_to_tensor(self.scale)
+        return fused_in_training(training, _rms_norm, x, gain, self.epsilon, self.compute_dtype)
 
 
 NORMALIZATIONS = {"layer": LayerNormalization, "rms": RMSNormalization}

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_tfm.backend import Shape, Tensor
+from keras_tfm.backend.fusion import fused_in_training
 from keras_tfm.layers.composite import Composite
-from keras_tfm.layers.dense import DenseOptions, as_rows
-from keras_tfm.layers.dropout import HashDropout
+from keras_tfm.layers.dense import DenseOptions, as_rows, reshaped
+from keras_tfm.layers.dropout import HashDropout, drop
 from keras_tfm.layers.norms import NORMALIZATIONS
 
 
@@ -49,7 +49,7 @@ class FeedForward(Composite):
         hidden = self.activation(self.intermediate_dense(rows))
         if self.gated:
             hidden = hidden * self.gate_dense(rows)
-        return ops.reshape(self.output_dense(hidden), ops.shape(x))
+        return reshaped(self.output_dense(hidden), x, x.shape[-1])
 
 
 class Residual(Composite):
@@ -81,5 +81,14 @@ class Residual(Composite):
         return self.norm(x) if self.normalize_first else x
 
     def call(self, x: Tensor, update: Tensor, training: bool | None = None) -> Tensor:
-        x = x + self.dropout(update, training=training)
+        key = self.dropout.next_key(training)
+        x = (
+            x + update
+            if key is None
+            else fused_in_training(training, _add_dropped, x, update, self.dropout.rate, key)
+        )
         return x if self.normalize_first else self.norm(x)
+
+
+def _add_dropped(x: Tensor, update: Tensor, rate: float, key: Tensor) -> Tensor:
+    return x + drop(update, rate, key)

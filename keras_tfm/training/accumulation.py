@@ -33,6 +33,7 @@ class Accumulated(keras.utils.PyDataset):
         self.batches = batches
         self.steps = steps
         self.pad_id = pad_id
+        self.has_one_shape = getattr(batches, "has_one_shape", False)
         self._group = functools.lru_cache(maxsize=1)(self._read_group)
 
     def __len__(self) -> int:

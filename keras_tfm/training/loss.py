@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_tfm.backend import Tensor, sum_over_replicas
+from keras_tfm.backend.fusion import fused
 from keras_tfm.checks import check_rate, sizes_agree
 from keras_tfm.ids import DEFAULT_IDS, check_ids
 
@@ -47,27 +48,38 @@ def cross_entropy(labels: Tensor, logits: Tensor, pad_id: int, smoothing: float 
 
     @ops.custom_gradient
     def losses(logits: Tensor) -> tuple[Tensor, Any]:
-        dtype, logits = logits.dtype, ops.cast(logits, "float32")
-        log_total = ops.logsumexp(logits, axis=-1)
-        flat_ids = ops.reshape(ids, (-1, 1))
-        chosen = ops.take_along_axis(ops.reshape(logits, (-1, size)), flat_ids, axis=1)
-        loss = log_total - (1 - smoothing) * ops.reshape(chosen, ops.shape(ids))
-        if smoothing:
-            loss = loss - smoothing * ops.mean(logits, axis=-1)
+        loss, log_total = fused(_losses, logits, ids, smoothing)
 
         # Softmax less target is one pass over the logits; automatic differentiation takes four.
         def gradient(*args: Tensor, upstream: Tensor | None = None) -> Tensor:
             upstream = args[0] if upstream is None else upstream
-            is_label = ops.equal(ops.arange(size, dtype="int32"), ops.expand_dims(ids, -1))
-            target = ops.where(is_label, 1 - smoothing + smoothing / size, smoothing / size)
-            softmax = ops.exp(logits - ops.expand_dims(log_total, -1))
-            slope = (softmax - target) * ops.expand_dims(upstream, -1)
-            return ops.cast(ops.where(ops.expand_dims(real, -1), slope, 0), dtype)
+            return fused(_slopes, logits, ids, smoothing, log_total, real, upstream)
 
         return loss, gradient
 
     in_range = ops.where(ops.equal(ids, labels), 1.0, float("nan"))
     return ops.where(real, losses(logits) * in_range, 0)
+
+
+def _losses(logits: Tensor, ids: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    """Each token's loss, and the logarithm of its softmax's denominator."""
+    logits = ops.cast(logits, "float32")
+    log_total = ops.logsumexp(logits, axis=-1)
+    rows = ops.reshape(logits, (-1, logits.shape[-1]))
+    chosen = ops.take_along_axis(rows, ops.reshape(ids, (-1, 1)), axis=1)
+    loss = log_total - (1 - smoothing) * ops.reshape(chosen, ops.shape(ids))
+    return loss - smoothing * ops.mean(logits, axis=-1) if smoothing else loss, log_total
+
+
+def _slopes(
+    logits: Tensor, ids: Tensor, smoothing: float, log_total: Tensor, real: Tensor, upstream: Tensor
+) -> Tensor:
+    size = logits.shape[-1]
+    is_label = ops.equal(ops.arange(size, dtype="int32"), ops.expand_dims(ids, -1))
+    target = ops.where(is_label, 1 - smoothing + smoothing / size, smoothing / size)
+    softmax = ops.exp(ops.cast(logits, "float32") - ops.expand_dims(log_total, -1))
+    slopes = (softmax - target) * ops.expand_dims(upstream, -1)
+    return ops.cast(ops.where(ops.expand_dims(real, -1), slopes, 0), logits.dtype)
 
 
 @keras.saving.register_keras_serializable("keras_tfm")

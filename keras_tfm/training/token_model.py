@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_tfm import backend
 from keras_tfm.backend import Tensor
+from keras_tfm.backend.datasets import for_fit
 from keras_tfm.ids import SpecialIds, check_ids
 from keras_tfm.training.accumulation import Accumulated
 from keras_tfm.training.loss import DistillationLoss, RDropLoss, checked_labels, token_weights
@@ -20,11 +21,9 @@ class TokenModel(keras.Model):
     vocabulary_size: int
     target_vocabulary_size: int
     special_ids: SpecialIds
-    jit_compile: bool
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._may_choose_xla = self._chose_xla = False
         self.token_mean = keras.metrics.Mean(name="token_mean", dtype="float32")
 
     def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **kwargs: Any) -> None:
@@ -37,21 +36,11 @@ class TokenModel(keras.Model):
                     f"{self.special_ids.pad}."
                 )
         super().compile(optimizer, loss, **kwargs)
-        self._chose_xla = False
-        self._may_choose_xla = kwargs.get("jit_compile", "auto") == "auto" and not self.run_eagerly
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         # The backend and device that load may not be the ones that saved.
         self.compile(**keras.saving.deserialize_keras_object(config) | {"jit_compile": "auto"})
         self.optimizer.build(self.trainable_variables)
-
-    def make_train_function(self, force: bool = False) -> Any:
-        asked = self.jit_compile
-        self.jit_compile = asked or self._chose_xla
-        try:
-            return super().make_train_function(force)
-        finally:
-            self.jit_compile = asked
 
     def compute_loss(
         self,
@@ -95,10 +84,8 @@ class TokenModel(keras.Model):
         self._check_data(x, y)
         if isinstance(x, Accumulated | PackedPairs):
             kwargs["shuffle"] = False  # Their order matters, and they shuffle themselves.
-        # XLA is much the faster on a CPU too, unless it has to compile for each new length.
-        use_xla = self._may_choose_xla and backend.prefers_xla(self) and _has_one_shape(x)
-        if use_xla != self._chose_xla:
-            self._chose_xla, self.train_function = use_xla, None
+        if getattr(x, "has_one_shape", False):
+            x = for_fit(x)
         if self.compiled and not self.optimizer.built:
             # Variables that are made inside TensorFlow's trace cost a second trace.
             with backend.strategy_scope(self):
@@ -138,14 +125,3 @@ class TokenModel(keras.Model):
         elif isinstance(x, list | tuple | dict | np.ndarray):
             self.unpack_inputs(x)
             check_ids("labels", y, self.target_vocabulary_size)
-
-
-def _has_one_shape(data: Any) -> bool:
-    """Whether all batches have the same lengths, as far as can be told without reading them."""
-    if isinstance(data, Accumulated):
-        return getattr(data.batches, "has_one_shape", False)
-    if hasattr(data, "element_spec"):
-        return all(
-            spec.shape[1:].is_fully_defined() for spec in keras.tree.flatten(data.element_spec)
-        )
-    return isinstance(data, list | tuple | dict) or getattr(data, "has_one_shape", False)

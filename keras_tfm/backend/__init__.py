@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ Tensor: TypeAlias = Any
 Shape: TypeAlias = Sequence[int | None]
 
 NAME: str = keras.backend.backend()
+COMPILES = NAME != "torch"
 FUSES_LAYER_NORM = NAME == "torch"
 
 
@@ -56,18 +58,14 @@ def compile_inference(
 
     import tensorflow as tf
 
-    return tf.function(function, jit_compile=True, autograph=False)
+    traced = tf.function(function, jit_compile=True, autograph=False)
+    # Calling a concrete function skips a look-up that hashes every variable.
+    concrete = functools.cache(traced.get_concrete_function)
 
+    def run(*args: np.ndarray) -> Any:
+        return concrete(*(tf.TensorSpec(x.shape, x.dtype) for x in args))(*map(tf.constant, args))
 
-def prefers_xla(model: keras.Model) -> bool:
-    """Whether to train with XLA, which Keras leaves off for TensorFlow on a CPU."""
-    if NAME != "tensorflow":
-        return False
-
-    import tensorflow as tf
-
-    with strategy_scope(model):
-        return not tf.distribute.has_strategy() and not has_accelerator()
+    return run
 
 
 def _accelerators() -> int:
@@ -171,13 +169,26 @@ def portable_ops() -> Iterator[None]:
         _portable.reset(token)
 
 
-def write_slots(cache: Tensor, slot: Tensor, new: Tensor) -> Tensor:
-    """`cache`, `[batch, heads, slots, width]`, with `new` in its empty slots from `slot` on."""
+def take_in_rows(x: Tensor, choices: Tensor) -> Tensor:
+    """`x[b, choices[b, j]]`, for choices that are not negative."""
+    if NAME == "tensorflow":
+        import tensorflow as tf
+
+        return tf.gather(x, choices, batch_dims=1)  # one operation in LiteRT, and not five
+    batch, count, *rest = ops.shape(x)
+    # One flat gather: take_along_axis would broadcast the indices to the size of the result.
+    offsets = ops.expand_dims(ops.arange(batch, dtype="int32") * count, 1)
+    return ops.take(ops.reshape(x, (batch * count, *rest)), offsets + choices, axis=0)
+
+
+def write_at(x: Tensor, start: Tensor, new: Tensor, axis: int) -> Tensor:
+    """`x` with `new` in its place along `axis`, from `start` on."""
     if _portable.get():
-        slots = ops.expand_dims(ops.arange(ops.shape(cache)[2], dtype="int32"), 1)
-        placement = ops.equal(slots, ops.arange(new.shape[2], dtype="int32") + slot)
-        placement = ops.cast(placement, new.dtype)
-        return cache + (placement * new if new.shape[2] == 1 else ops.matmul(placement, new))
+        offsets = ops.arange(ops.shape(x)[axis], dtype="int32") - start
+        nearest = ops.clip(offsets, 0, new.shape[axis] - 1)
+        spread = new if new.shape[axis] == 1 else ops.take(new, nearest, axis=axis)
+        inside = ops.reshape(ops.equal(offsets, nearest), (-1, *[1] * (len(x.shape) - axis - 1)))
+        return ops.where(inside, spread, x)
     if NAME == "torch":
-        slot = int(slot)  # Keras slices for plain integers, and scatters otherwise
-    return ops.slice_update(cache, [0, 0, slot, 0], new)
+        start = int(start)  # Keras slices for plain integers, and scatters otherwise
+    return ops.slice_update(x, [start if i == axis else 0 for i in range(len(x.shape))], new)

@@ -1,0 +1,34 @@
+"""Hands batches of one shape to `fit` in the form that the backend reads fastest."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from keras_tfm import backend
+
+
+def for_fit(batches: keras.utils.PyDataset) -> Any:
+    """On TensorFlow, a dataset without autotuning, which Keras would turn on.
+
+    When an epoch ends, tf.data may wait for the tuner's thread to wake: for as long as the epoch
+    took, up to a minute.
+    """
+    if backend.NAME != "tensorflow" or batches.workers > 1 or batches.use_multiprocessing:
+        return batches
+
+    import tensorflow as tf
+
+    def epoch() -> Iterator[Any]:
+        for index in range(len(batches)):
+            batch = batches[index]
+            if index == len(batches) - 1:  # Nothing reads on past the last batch.
+                batches.on_epoch_end()
+            yield batch
+
+    specs = keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), batches[0])
+    dataset = tf.data.Dataset.from_generator(epoch, output_signature=specs)
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.prefetch(2).with_options(options)

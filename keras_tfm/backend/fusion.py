@@ -1,0 +1,100 @@
+"""Compiles small pure functions with XLA inside a TensorFlow graph that is not compiled.
+
+On a CPU, oneDNN has the faster matrix products, and XLA is the faster at all that lies between
+them. A function is compiled once for each shape, however many layers call it. On other backends
+and devices, and where lengths vary, these are plain calls.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_tfm import backend
+from keras_tfm.backend import Tensor
+
+
+def fused(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, for work that is not differentiated.
+
+    The function may use no variable and no tensor but its arguments. These are nested tensors
+    and hashable constants.
+    """
+    if not _pays(arguments):
+        return function(*arguments)
+    return _compiled(function)(*arguments)
+
+
+def fused_in_training(
+    training: bool | None,
+    function: Callable[..., Any],
+    *arguments: Any,
+    gradient: Callable[[Tensor, Tensor], Tensor] | None = None,
+) -> Any:
+    """`fused`, for a function that is differentiated.
+
+    The backward pass computes the function again, unless a function of one float tensor is given
+    its `gradient(upstream, output)`. Outside training it is a plain call: no export needs XLA.
+    """
+    if not (training and _pays(arguments)):
+        return function(*arguments)
+
+    def of_floats(*floats: Tensor) -> tuple[Any, Callable[..., Any]]:
+        given = _with_floats(arguments, floats)
+        output = _compiled(function)(*given)
+        if gradient:
+            return output, lambda upstream: _compiled(gradient)(upstream, output)
+        return output, lambda *upstream: _compiled(_gradient_of(function))(upstream, *given)
+
+    return ops.custom_gradient(of_floats)(*_floats(arguments))
+
+
+def _pays(arguments: Any) -> bool:
+    if backend.NAME != "tensorflow":
+        return False
+
+    import tensorflow as tf
+
+    shapes = [x.shape for x in keras.tree.flatten(arguments) if ops.is_tensor(x)]
+    # An unknown first axis is taken for a batch, of few sizes, only where a length follows it.
+    unknown = 1 if any(shape.rank and shape.rank >= 3 for shape in shapes) else 0
+    lengths_known = all(shape[unknown:].is_fully_defined() for shape in shapes)
+    return tf.inside_function() and lengths_known and not backend.has_accelerator()
+
+
+@functools.cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    import tensorflow as tf
+
+    return tf.function(function, jit_compile=True, autograph=False)
+
+
+@functools.cache
+def _gradient_of(function: Callable[..., Tensor]) -> Callable[..., Any]:
+    import tensorflow as tf
+
+    def gradient(upstream: tuple[Tensor, ...], *arguments: Any) -> Any:
+        with tf.GradientTape() as tape:
+            tape.watch(_floats(arguments))
+            outputs = keras.tree.flatten(function(*arguments))
+        return tape.gradient(
+            outputs, _floats(arguments), list(upstream), unconnected_gradients="zero"
+        )
+
+    gradient.__name__ = f"{function.__name__}_gradient"  # for profiles
+    return gradient
+
+
+def _is_float(x: Any) -> bool:
+    return ops.is_tensor(x) and keras.backend.is_float_dtype(x.dtype)
+
+
+def _floats(arguments: Any) -> list[Tensor]:
+    return list(filter(_is_float, keras.tree.flatten(arguments)))
+
+
+def _with_floats(arguments: Any, floats: tuple[Tensor, ...]) -> Any:
+    remaining = iter(floats)
+    return keras.tree.map_structure(lambda x: next(remaining) if _is_float(x) else x, arguments)
