@@ -6,10 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import chores
 from harness import Contestant, contest
 
 HERE = Path(__file__).parent
-SUITES = ("tiny", "base", "first-epoch", "phone", "live", "layers")
+SUITES = ("tiny", "base", "first-epoch", "phone", "live", "layers", "chores")
 
 
 def training(args, size, batches, peers):
@@ -124,6 +125,7 @@ def main():
         "phone": lambda: phone(args),
         "live": lambda: live(args),
         "layers": lambda: subprocess.run([sys.executable, HERE / "layers.py"], check=True),
+        "chores": lambda: chores.main(args.data),
     }
     for name in args.suites:
         suites[name]()

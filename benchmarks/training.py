@@ -8,7 +8,7 @@ import numpy as np
 from harness import read_multi30k
 
 import keras_tfm as tfm
-from keras_tfm.model import PRESETS
+from keras_tfm.presets import PRESETS
 
 VOCABULARY = 8000
 DROPOUT = 0.1
@@ -52,8 +52,7 @@ def bucketed(data, batch_tokens, multiple):
 class Batches(keras.utils.PyDataset):
     def __init__(self, batches):
         super().__init__()
-        # Keras reads the shapes off the first two batches, so those must differ.
-        self.batches = [batches[-1], *batches[:-1]]
+        self.batches = batches
 
     def __len__(self):
         return len(self.batches)
@@ -62,10 +61,29 @@ class Batches(keras.utils.PyDataset):
         return self.batches[index]
 
 
-def fitting(model, batches, tokens, **options):
+def fastest_feed(batches):
+    """On TensorFlow without tf.data's tuner, which can stall the end of an epoch."""
+    if keras.backend.backend() != "tensorflow":
+        return Batches(batches)
+
+    import tensorflow as tf
+
+    ids = tf.TensorSpec((None, None), tf.int32)
+    dataset = tf.data.Dataset.from_generator(lambda: batches, output_signature=((ids, ids), ids))
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
+    return dataset.prefetch(2).with_options(options)
+
+
+def fitting(model, batches, tokens, epochs, **options):
+    """The first run is one epoch, and later ones are `epochs`."""
+    counts = itertools.chain([1], itertools.repeat(epochs))
+
     def work():
-        model.fit(batches, verbose=0, **options)
-        return tokens
+        count = next(counts)
+        model.fit(batches, epochs=count, shuffle=False, verbose=0, **options)
+        return count * tokens
 
     return work
 
@@ -74,17 +92,19 @@ def real_tokens(batches):
     return sum(int((labels > 0).sum()) for _, labels in batches)
 
 
+def pace(dtype):
+    """A GPU's epochs are short, so it runs several; docs/devices.md asks for 16 steps at a time."""
+    return (1, 1) if dtype == "float32" else (4, 16)
+
+
 def ours(data, size, batch_tokens, batches, dtype):
+    epochs, together = pace(dtype)
     packed = tfm.PackedPairs(*encoded(data), batch_tokens)
     model = tfm.Transformer.from_preset(size, VOCABULARY, dropout=DROPOUT, dtype=dtype)
-    model.compile(keras.optimizers.Adam(1e-4), tfm.TokenLoss(label_smoothing=0.1))
-    steps = batches or len(packed)
-    if batches:  # a corpus of just so many batches
-        count = int(0.985 * len(packed.sides[0]) * steps / len(packed))
-        packed = tfm.PackedPairs(
-            *(side[:count] for side in encoded(data)), batch_tokens, row_length=packed.row_lengths
-        )
-    return fitting(model, packed, real_tokens(packed[i] for i in range(len(packed))))
+    loss = tfm.TokenLoss(label_smoothing=0.1)
+    model.compile(keras.optimizers.Adam(1e-4), loss, steps_per_execution=together)
+    tokens = real_tokens(packed[i] for i in range(batches or len(packed)))
+    return fitting(model, packed, tokens, epochs, steps_per_epoch=batches)
 
 
 def keras_nlp(data, size, batch_tokens, batches, dtype, xla):
@@ -108,10 +128,11 @@ def keras_nlp(data, size, batch_tokens, batches, dtype, xla):
         y = keras_hub.layers.TransformerDecoder(**options)(y, x, encoder_padding_mask=real)
     model = keras.Model((source, target), table(y, reverse=True))
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=0)
-    model.compile(keras.optimizers.Adam(1e-4), loss, jit_compile=xla)
+    epochs, together = pace(dtype)
+    model.compile(keras.optimizers.Adam(1e-4), loss, jit_compile=xla, steps_per_execution=together)
     # XLA compiles each shape, so it gets coarser buckets.
     chosen = spread(bucketed(data, batch_tokens, 8 if xla else 1), batches)
-    return fitting(model, Batches(chosen), real_tokens(chosen))
+    return fitting(model, fastest_feed(chosen), real_tokens(chosen), epochs)
 
 
 def torch_transformer(data, size, batch_tokens, batches, dtype, compiled):

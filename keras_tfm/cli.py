@@ -1,4 +1,7 @@
-"""The `keras-tfm` command: a thin shell over the library."""
+"""The `keras-tfm` command: a thin shell over the library.
+
+Keras takes seconds to import, so only the commands that need it do.
+"""
 
 import argparse
 import dataclasses
@@ -10,16 +13,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from keras_tfm.evaluation import score_translations
+from keras_tfm.export.outcomes import ExportError
 from keras_tfm.export.runtime import LiteTranslator
-from keras_tfm.export.verification import ExportError
-from keras_tfm.model import PRESETS
-from keras_tfm.recipes.recipe import Recipe
-from keras_tfm.recipes.run import train
+from keras_tfm.presets import PRESETS
+from keras_tfm.startup import import_keras_quietly
 from keras_tfm.text.corpus import Corpus, read_aligned, read_table
 from keras_tfm.text.lines import in_chunks, read_lines, stream_lines
 from keras_tfm.text.translation import TextTooLongError
-from keras_tfm.translator import load_translator
 
 log = logging.getLogger("keras_tfm")
 
@@ -140,6 +140,10 @@ def _corpus(args: argparse.Namespace, prefix: str = "") -> Corpus:
 
 def _train(args: argparse.Namespace) -> None:
     """Train a translator. The same command resumes an interrupted run."""
+    import_keras_quietly()
+    from keras_tfm.recipes.recipe import Recipe
+    from keras_tfm.recipes.run import train
+
     has_validation = args.validation_source or args.validation_target or args.validation_pairs
     train(
         _corpus(args),
@@ -152,12 +156,19 @@ def _train(args: argparse.Namespace) -> None:
     )
 
 
+def _load(path: str) -> Any:
+    import_keras_quietly()
+    from keras_tfm.translator import load_translator
+
+    return load_translator(path)
+
+
 def _translations(
     args: argparse.Namespace, name: str, lines: Iterable[tuple[int, str]]
 ) -> Iterator[list[str]]:
     """Translates numbered lines a chunk at a time, and names any that is too long or was cut."""
     is_lite = args.model.endswith(".tflite")
-    translator = LiteTranslator(args.model) if is_lite else load_translator(args.model)
+    translator = LiteTranslator(args.model) if is_lite else _load(args.model)
     translator.candidates([], **_search_options(args))  # checks the settings
 
     def translated(chunk: list[tuple[int, str]]) -> list[str]:
@@ -199,6 +210,8 @@ def _translate(args: argparse.Namespace) -> None:
 
 def _evaluate(args: argparse.Namespace) -> None:
     """Print BLEU and chrF against reference translations."""
+    from keras_tfm.evaluation import score_translations
+
     corpus = _corpus(args)
     rows = list(corpus.numbered())
     translations: list[str] = []
@@ -215,7 +228,7 @@ def _evaluate(args: argparse.Namespace) -> None:
 def _export(args: argparse.Namespace) -> None:
     """Write a .tflite file or a SavedModel that takes text and gives text."""
     options = _search_options(args) | _given(args, "quantize", "static", "max_source_length")
-    load_translator(args.model).export(args.out, **options)
+    _load(args.model).export(args.out, **options)
     kind = "SavedModel folder" if os.path.isdir(args.out) else "LiteRT file"
     log.info("Wrote the %s %s, and checked it against the model.", kind, args.out)
 

@@ -22,6 +22,7 @@ from keras_tfm.layers.embedding import TokenEmbedding
 from keras_tfm.layers.lora import enable_lora
 from keras_tfm.layers.norms import NORMALIZATIONS
 from keras_tfm.layers.positions import SinusoidalPositionEmbedding
+from keras_tfm.presets import PRESETS
 from keras_tfm.training.token_model import TokenModel
 
 INPUT_NAMES = (
@@ -32,14 +33,6 @@ INPUT_NAMES = (
     "source_positions",
     "target_positions",
 )
-
-_PAPER = {"num_layers": 6, "normalize_first": False}
-PRESETS: dict[str, dict[str, Any]] = {
-    "tiny": {"hidden_dim": 128, "num_layers": 4, "num_heads": 4, "intermediate_dim": 256},
-    "small": {"hidden_dim": 256, "num_layers": 3, "num_heads": 4, "intermediate_dim": 1024},
-    "base": _PAPER | {"hidden_dim": 512, "num_heads": 8, "intermediate_dim": 2048, "dropout": 0.1},
-    "big": _PAPER | {"hidden_dim": 1024, "num_heads": 16, "intermediate_dim": 4096, "dropout": 0.3},
-}
 
 
 @keras.saving.register_keras_serializable("keras_tfm")

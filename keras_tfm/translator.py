@@ -18,9 +18,9 @@ from keras_tfm.files import FORMAT_VERSION, PathLike, check_format_version, repl
 from keras_tfm.interop.tokenizers import LayerTokenizer
 from keras_tfm.layers.recording import attention_maps
 from keras_tfm.model import Transformer
-from keras_tfm.text.lines import MAX_LINE_CHARACTERS
+from keras_tfm.text.lines import MAX_LINE_CHARACTERS, text_list
 from keras_tfm.text.normalization import SPACE_MARK
-from keras_tfm.text.tokenizer import Tokenizer, text_list
+from keras_tfm.text.tokenizer import Tokenizer
 from keras_tfm.text.translation import TextTooLongError, Translation, best_texts
 from keras_tfm.training.sequences import pad_pairs, with_end
 

@@ -17,6 +17,14 @@ def test_translate_writes_one_line_for_each_line_and_nothing_else(en_de_path):
     assert (done.stdout, done.stderr) == ("Ein Hund rennt.\n\nEin Hund rennt.\n", "")
 
 
+def test_a_tflite_file_needs_no_keras_and_a_missing_backend_is_one_line(en_de_path):
+    command, broken = ("-m", "keras_tfm", "translate"), {"KERAS_BACKEND": "openvino"}
+    lite = python(*command, ROOT / "saved_models" / "g2p.tflite", input="cat", **broken)
+    assert lite.stdout == "K AE T\n"
+    live = python(*command, en_de_path, input="cat", check=False, **broken)
+    assert live.stderr == "keras-tfm: error: No module named 'openvino'\n"
+
+
 def test_a_pipe_is_answered_before_it_closes():
     command = [sys.executable, "-m", "keras_tfm", "translate", ROOT / "saved_models" / "g2p.tflite"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -13,7 +13,8 @@ import keras
 
 from keras_tfm import backend
 from keras_tfm.export.options import ExportOptions
-from keras_tfm.export.verification import ExportError, Outputs, compare, sample_inputs
+from keras_tfm.export.outcomes import ExportError
+from keras_tfm.export.verification import Outputs, compare, sample_inputs
 from keras_tfm.files import PathLike, check_writable, replacing
 
 

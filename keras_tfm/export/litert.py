@@ -12,7 +12,8 @@ import tensorflow as tf
 from keras_tfm.backend import Tensor, portable_ops
 from keras_tfm.export import graphs
 from keras_tfm.export.flatbuffer import compact
-from keras_tfm.export.options import CUT, TOO_LONG, WHOLE, ExportOptions
+from keras_tfm.export.options import ExportOptions
+from keras_tfm.export.outcomes import CUT, TOO_LONG, WHOLE
 from keras_tfm.export.runtime import open_interpreter
 from keras_tfm.export.text_graph import detokenize, tokenize
 from keras_tfm.export.verification import Outputs

@@ -6,8 +6,6 @@ from keras_tfm.checks import check_count
 from keras_tfm.decoding.generation import MAX_LENGTH, check_limits
 from keras_tfm.decoding.strategies import Beam, Greedy, best_first
 
-WHOLE, CUT, TOO_LONG = range(3)  # the values of `status`
-
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_tfm.export.options import CUT, TOO_LONG
+from keras_tfm.export.outcomes import CUT, TOO_LONG
 from keras_tfm.files import PathLike
-from keras_tfm.text.tokenizer import text_list
+from keras_tfm.text.lines import text_list
 from keras_tfm.text.translation import TextTooLongError, Translation, best_texts
 
 

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from keras_tfm.backend import Tensor, portable_ops
 from keras_tfm.export.graphs import Endpoints, best_hypotheses, generate_endpoint, save_endpoints
-from keras_tfm.export.options import CUT, TOO_LONG, WHOLE, ExportOptions
+from keras_tfm.export.options import ExportOptions
+from keras_tfm.export.outcomes import CUT, TOO_LONG, WHOLE
 from keras_tfm.export.verification import Outputs
 from keras_tfm.text.lines import MAX_LINE_CHARACTERS
 

@@ -6,20 +6,13 @@ import keras
 import numpy as np
 
 from keras_tfm.export.options import ExportOptions
+from keras_tfm.export.outcomes import ExportError
 from keras_tfm.training.sequences import with_end
 
 # The mean error that each precision may make in a token's log-probability.
 _TOLERANCES = {"int8": 0.15, "float16": 0.02}
 _FLOAT32_TOLERANCE = 0.002
 _SAMPLE_LENGTHS = (1, 3, 6, 10)
-
-
-class ExportError(RuntimeError):
-    """The model could not be converted, or the result does not behave like it.
-
-    >>> issubclass(tfm.ExportError, RuntimeError)
-    True
-    """
 
 
 class Outputs(NamedTuple):

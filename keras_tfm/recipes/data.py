@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 
 from keras_tfm.text.corpus import Pair
-from keras_tfm.text.tokenizer import text_list
+from keras_tfm.text.lines import text_list
 from keras_tfm.training.sequences import TokenSequences
 
 MAX_TOKENS = 256  # on either side of a pair, counting the end token

@@ -13,7 +13,7 @@ from keras import ops
 
 from keras_tfm.backend import Tensor
 from keras_tfm.checks import check_count, check_rate
-from keras_tfm.model import PRESETS
+from keras_tfm.presets import PRESETS
 
 MOST_EPOCHS = 400  # where --minutes would allow more
 

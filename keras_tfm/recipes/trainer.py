@@ -10,7 +10,8 @@ import keras
 
 from keras_tfm import backend
 from keras_tfm.files import PathLike
-from keras_tfm.model import PRESETS, Transformer
+from keras_tfm.model import Transformer
+from keras_tfm.presets import PRESETS
 from keras_tfm.recipes.checkpoint import Checkpoint
 from keras_tfm.recipes.curriculum import Curriculum
 from keras_tfm.recipes.data import MAX_TOKENS, TrainingText

@@ -88,3 +88,15 @@ def in_chunks(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
             return
         if isinstance(item, Exception):
             raise item
+
+
+def text_list(name: str, texts: Iterable[str]) -> list[str]:
+    """The texts as a list of plain strings, or an error that names the first that is not one."""
+    if isinstance(texts, bytes):
+        raise TypeError(f"`{name}` must be strings; got bytes. Decode them first.")
+    checked = []
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise TypeError(f"`{name}` must be strings; item {index} is {text!r:.60}.")
+        checked.append(str(text))
+    return checked

@@ -16,22 +16,11 @@ import sentencepiece
 from keras_tfm.backend import to_numpy
 from keras_tfm.checks import check_count
 from keras_tfm.ids import DEFAULT_IDS, UNKNOWN_ID, check_ids
+from keras_tfm.text.lines import text_list
 from keras_tfm.text.normalization import ESCAPED_MARK, SPACE_MARK, as_table, normalization_rules
 
 _MOST_TRAINING_TEXTS = 200_000
 _MOST_TRAINING_BYTES = 4096  # of one text
-
-
-def text_list(name: str, texts: Iterable[str]) -> list[str]:
-    """The texts as a list of plain strings, or an error that names the first that is not one."""
-    if isinstance(texts, bytes):
-        raise TypeError(f"`{name}` must be strings; got bytes. Decode them first.")
-    checked = []
-    for index, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise TypeError(f"`{name}` must be strings; item {index} is {text!r:.60}.")
-        checked.append(str(text))
-    return checked
 
 
 @keras.saving.register_keras_serializable("keras_tfm")

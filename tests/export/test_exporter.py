@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import keras_tfm as tfm
-from keras_tfm.export import verification
 from keras_tfm.export.runtime import open_interpreter
 from tests.helpers import (
     ALL_OPTIONS,
@@ -149,7 +148,7 @@ def test_a_mismatch_raises_and_spoils_nothing(monkeypatch):
 
     monkeypatch.setattr(flatbuffer, "_matrix", lambda _, tensor: normal(*tensor.shape))
     Path("m.tflite").write_text("older")
-    with pytest.raises(verification.ExportError, match="does not match"):
+    with pytest.raises(tfm.ExportError, match="does not match"):
         small_model().export("m.tflite", quantize="int8", max_length=4)
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("m.tflite", "older")]
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import keras_tfm as tfm
-from keras_tfm.model import PRESETS
+from keras_tfm.presets import PRESETS
 from keras_tfm.recipes import monitor
 from keras_tfm.recipes.checkpoint import Checkpoint
 from keras_tfm.recipes.data import TrainingText

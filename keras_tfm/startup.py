@@ -1,0 +1,27 @@
+"""How our own command starts: without Keras until it is needed, and then without its logs.
+
+`python -m keras_tfm` and the script both import the package before any code in `cli` runs, so
+the package has to know who imports it. Any other program gets the library, and its own settings.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+_program = (
+    sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-m"] else Path("".join(sys.argv[:1])).stem
+)
+IS_COMMAND = _program in ("keras_tfm", "keras-tfm")
+
+
+def import_keras_quietly() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # oneDNN announces itself at any level, as TensorFlow is imported.
+    stderr = os.dup(2)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        import keras  # noqa: F401
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
