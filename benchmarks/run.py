@@ -47,7 +47,7 @@ def training(args, size, batches, peers):
         ),
     ]
     title = f"`fit`, {size}, {dtype}, " + (f"{batches} batches" if batches else "whole epochs")
-    contest(title, "Tokens/s", contestants, args.rounds if batches or gpu else 1, together=gpu)
+    contest(title, "Tokens/s", contestants, args.rounds, together=gpu)
 
 
 def phone(args):

@@ -9,7 +9,7 @@ from keras_tfm.backend import Shape, Tensor
 from keras_tfm.checks import check_rate, sizes_agree
 from keras_tfm.layers import masks
 from keras_tfm.layers.composite import Composite
-from keras_tfm.layers.dropout import HashDropout, drop
+from keras_tfm.layers.dropout import HashDropout
 from keras_tfm.layers.equation import attention_weights, scaled_transpose
 from keras_tfm.layers.long_attention import attend_if_long
 from keras_tfm.layers.recording import is_recording, record
@@ -80,9 +80,7 @@ class Attention(Composite):
         q, k, v = self._to_heads(query, key, value, training)
 
         keep_weights = return_attention_scores or is_recording()
-        output, weights = self._attend(
-            q, scaled_transpose(k, self.scale), v, mask, bias, keep_weights, training
-        )
+        output, weights = self._attend(q, k, v, mask, bias, keep_weights, training)
         record(self.path, weights)
         output = self._from_heads(output, query)
         if not return_attention_scores:
@@ -108,23 +106,22 @@ class Attention(Composite):
     def _attend(
         self,
         query: Tensor,
-        key_t: Tensor,
+        key: Tensor,
         value: Tensor,
         mask: masks.AttentionMask,
         bias: Tensor | None,
         keep_weights: bool,
         training: bool | None,
     ) -> tuple[Tensor, Tensor | None]:
+        key_t = scaled_transpose(key, self.scale)
         dropout_key = self.weight_dropout.next_key(training)
         if bias is None and not keep_weights:
-            output = attend_if_long(
-                query, ops.swapaxes(key_t, 2, 3), value, mask, self.dropout, dropout_key, training
-            )
+            output = attend_if_long(query, key_t, value, mask, self.dropout, dropout_key, training)
             if output is not None:
                 return output, None
         allowed = mask.dense(ops.shape(query)[2], ops.shape(value)[2])
         weights = attention_weights(query, key_t, allowed, bias, training)
-        return ops.matmul(drop(weights, self.dropout, dropout_key), value), weights
+        return ops.matmul(self.weight_dropout.with_key(weights, dropout_key), value), weights
 
     def _check_shapes(self, query: Shape, value: Shape, key: Shape) -> Shape:
         """Returns the shape of the scores."""

@@ -65,9 +65,11 @@ class HashDropout(keras.layers.Layer):
             return None
         return fused(_key_of, self.seed_generator.next(), replica_id())
 
+    def with_key(self, x: Tensor, key: Tensor | None) -> Tensor:
+        return x if key is None else fused_in_training(True, drop, x, self.rate, key)
+
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        key = self.next_key(training)
-        return inputs if key is None else fused_in_training(training, drop, inputs, self.rate, key)
+        return self.with_key(inputs, self.next_key(training))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -14,17 +14,18 @@ _BLOCKWISE_FROM = {"cpu": 1024**2, "accelerator": 4096**2}
 
 def attend_if_long(
     query: Tensor,
-    key: Tensor,
+    key_t: Tensor,
     value: Tensor,
     mask: AttentionMask,
     rate: float,
     dropout_key: Tensor | None,
     training: bool | None,
 ) -> Tensor | None:
-    """The output for a scaled key, or None where the lengths are short or not known yet."""
-    queries, keys = query.shape[2], key.shape[2]
+    """The output for a scaled K^T, or None where the lengths are short or not known yet."""
+    queries, keys = query.shape[2], value.shape[2]
     if not (isinstance(queries, int) and isinstance(keys, int)) or queries * keys < _FLASH_FROM:
         return None
+    key = ops.swapaxes(key_t, 2, 3)
     if query.shape[0] != key.shape[0] or query.shape[1] != key.shape[1]:
         return None
     is_huge = (

@@ -81,14 +81,10 @@ class Residual(Composite):
         return self.norm(x) if self.normalize_first else x
 
     def call(self, x: Tensor, update: Tensor, training: bool | None = None) -> Tensor:
-        key = self.dropout.next_key(training)
-        x = (
-            x + update
-            if key is None
-            else fused_in_training(training, _add_dropped, x, update, self.dropout.rate, key)
-        )
+        key, rate = self.dropout.next_key(training), self.dropout.rate
+        x = fused_in_training(key is not None, _add_dropped, x, update, rate, key)
         return x if self.normalize_first else self.norm(x)
 
 
-def _add_dropped(x: Tensor, update: Tensor, rate: float, key: Tensor) -> Tensor:
+def _add_dropped(x: Tensor, update: Tensor, rate: float, key: Tensor | None) -> Tensor:
     return x + drop(update, rate, key)

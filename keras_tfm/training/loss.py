@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_tfm.backend import Tensor, sum_over_replicas
-from keras_tfm.backend.fusion import fused
+from keras_tfm.backend.fusion import fused, fused_in_training
 from keras_tfm.checks import check_rate, sizes_agree
 from keras_tfm.ids import DEFAULT_IDS, check_ids
 
@@ -140,6 +140,12 @@ class TokenLoss(keras.losses.Loss):
         }
 
 
+def _divergences(logits: Tensor) -> Tensor:
+    passes = ops.reshape(ops.cast(logits, "float32"), (-1, 2, *ops.shape(logits)[1:]))
+    log_p, log_q = ops.unstack(ops.log_softmax(passes), axis=1)
+    return ops.sum((ops.exp(log_p) - ops.exp(log_q)) * (log_p - log_q), axis=-1)
+
+
 @keras.saving.register_keras_serializable("keras_tfm")
 class RDropLoss(TokenLoss):
     """`TokenLoss` with R-Drop (Liang et al. 2021), for `Transformer`.
@@ -166,14 +172,17 @@ class RDropLoss(TokenLoss):
     ) -> Tensor:
         """`weight * (KL(p || q) + KL(q || p))`, where rows 2i and 2i + 1 are p and q."""
         labels = checked_labels(y_true, logits)[::2]
-        passes = ops.reshape(ops.cast(logits, "float32"), (-1, 2, *ops.shape(logits)[1:]))
-        log_p, log_q = ops.unstack(ops.log_softmax(passes), axis=1)
-        divergences = ops.sum((ops.exp(log_p) - ops.exp(log_q)) * (log_p - log_q), axis=-1)
+        divergences = fused_in_training(True, _divergences, logits)
         weights = None if sample_weight is None else sample_weight[::2]
         return self.weight * self._reduce(divergences, labels, weights)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"weight": self.weight}
+
+
+def _soft_cross_entropy(taught: Tensor, logits: Tensor) -> Tensor:
+    target = ops.stop_gradient(ops.softmax(ops.cast(taught, "float32")))
+    return -ops.sum(target * ops.log_softmax(ops.cast(logits, "float32")), axis=-1)
 
 
 @keras.saving.register_keras_serializable("keras_tfm")
@@ -204,8 +213,8 @@ class DistillationLoss(TokenLoss):
     ) -> Tensor:
         if self._teach is None:
             raise ValueError("A loaded model has lost its teacher. Compile it again to train it.")
-        target = ops.stop_gradient(ops.softmax(ops.cast(self._teach(inputs), "float32")))
-        losses = -ops.sum(target * ops.log_softmax(ops.cast(logits, "float32")), axis=-1)
+        taught = ops.stop_gradient(self._teach(inputs))
+        losses = fused_in_training(True, _soft_cross_entropy, taught, logits)
         return self.weight * self._reduce(losses, checked_labels(y_true, logits), sample_weight)
 
     def get_config(self) -> dict[str, Any]:

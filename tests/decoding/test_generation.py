@@ -7,7 +7,7 @@ import pytest
 import keras_tfm as tfm
 from keras_tfm.decoding import generation
 from tests import reference
-from tests.helpers import ALL_OPTIONS, array, close, random_pairs, small_model
+from tests.helpers import ALL_OPTIONS, array, close, jiggle, random_pairs, small_model
 
 pytestmark = pytest.mark.portable
 
@@ -69,6 +69,21 @@ def test_a_beam_does_not_depend_on_its_batch_or_its_padding(model, sources):
     for row, source in enumerate(sources):
         alone = np.pad(np.trim_zeros(source), (row, 0))[None]
         assert (model.generate(alone, beam_size=4, max_length=16) == together[row]).all()
+
+
+def test_batches_that_share_the_cores_come_back_in_order(model):
+    sources = tfm.pad_pairs(*random_pairs(40))[0][0]
+    alone = [model.generate(source[None], max_length=16)[0] for source in sources]
+    assert (model.generate(sources, max_length=16) == alone).all()
+
+
+def test_generation_follows_lora_that_is_added_later(model, sources):
+    twin = model.copy()
+    twin.generate(sources, max_length=16)
+    twin.enable_lora(2)
+    ids, scores = jiggle(twin).generate(sources, max_length=16, return_scores=True)
+    chosen = np.take_along_axis(full_pass(twin, sources, ids), ids[..., None], -1)[..., 0]
+    close(scores, (chosen * (ids > 0)).sum(1) / (ids > 0).sum(1), 1e-4)
 
 
 def test_sampling_is_seeded(model, sources):

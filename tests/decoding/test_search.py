@@ -45,13 +45,27 @@ def test_an_exhaustive_beam_agrees_with_brute_force(penalty):
     assert (found.scores[:, 40:] == -np.inf).all()
 
 
-def test_a_beam_of_one_is_greedy_in_a_vocabulary_of_several_groups():
-    table = 3 * normal(8, 6, 150, 150)
+@pytest.mark.parametrize("size", [150, 151])  # A prime needs padding.
+def test_a_beam_of_one_is_greedy_in_a_vocabulary_of_several_groups(size):
+    table = 3 * normal(8, 6, size, size)
     table[..., END] += 6
     greedy, beam = table_search(table, tfm.Greedy(), 6), table_search(table, tfm.Beam(1), 6)
     assert (greedy.ids == beam.ids).all() and (greedy.cut == beam.cut).all()
     assert (greedy.ids[:, 0, 0] == 1 + table[:, 0, START, 1:].argmax(-1)).all()
     close(greedy.scores, beam.scores)
+
+
+@pytest.mark.parametrize("size", [150, 151])
+def test_a_beam_keeps_the_best_pairs_of_tokens(size):
+    table = 3 * normal(4, 2, size, size)
+    table[..., [0, END]] = -50
+    log_probs = reference.log_softmax(table)
+    found = table_search(table, tfm.Beam(5, 0), 2)
+    for row, (first, second) in enumerate(log_probs):
+        kept = np.argsort(-first[START])[:5]
+        totals = first[START, kept, None] + second[kept]
+        parents, tokens = np.divmod(np.argsort(-totals.ravel())[:5], size)
+        assert found.ids[row].tolist() == np.stack([kept[parents], tokens], 1).tolist()
 
 
 def test_the_loop_stops_when_every_row_has_ended():

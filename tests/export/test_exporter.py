@@ -132,6 +132,22 @@ def test_a_saved_model_on_ids_loads_with_tensorflow_alone():
 
 
 @tensorflow_only
+@pytest.mark.parametrize(("beam_size", "max_length"), [(1, 30), (3, 30), (3, 1)])
+def test_an_exported_cache_grows_for_a_long_output(beam_size, max_length):
+    from keras_tfm.export.runtime import open_interpreter
+
+    model, source = small_model(), np.array([[5, 3], [6, 3]], "int32")
+    embedding, *others = model.get_weights()
+    embedding[3] = 0  # never the likeliest
+    model.set_weights([embedding, *others])
+    options = {"beam_size": beam_size, "max_length": max_length}
+    model.export("m.tflite", **options)
+    generate = open_interpreter(Path("m.tflite").read_bytes()).get_signature_runner("generate")
+    expected = model.generate(source, **options)
+    assert (expected > 0).all() and (generate(ids=source)["ids"] == expected).all()
+
+
+@tensorflow_only
 def test_a_static_file_has_no_loop_and_no_dynamic_shape():
     from ai_edge_litert import schema_py_generated as schema
 

@@ -153,3 +153,21 @@ def test_bad_calls_say_what_was_expected(options, message):
 def test_bad_or_unsupported_arguments_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         tfm.MultiHeadAttention(4, **options)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"use_bias": False, "num_key_value_heads": 1, "value_dim": 3}]
+)
+@pytest.mark.parametrize("is_self", [True, False])
+def test_the_joint_projection_of_training_equals_the_separate_ones(options, is_self):
+    layer, x = tfm.MultiHeadAttention(2, **options), normal(2, 5, 8)
+    layer(x, x)
+    tfm.enable_lora(layer, 2)
+    jiggle(layer)
+
+    def attend(x, training):
+        return layer(x if is_self else 2 * x, x, training=training)
+
+    close(attend(ops.convert_to_tensor(x), True), attend(x, False))
+    slopes = [gradients(lambda x, t=t: ops.sum(attend(x, t) ** 2), x)[0] for t in (True, False)]
+    close(*slopes, 1e-3)

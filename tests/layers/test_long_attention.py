@@ -79,7 +79,7 @@ def test_the_backward_pass_drops_the_same_weights():
     def attend(query, value):
         mask = long_attention.AttentionMask()
         return long_attention.attend_if_long(
-            query, ops.convert_to_tensor(key), value, mask, 0.5, dropout_key, True
+            query, ops.swapaxes(key, 2, 3), value, mask, 0.5, dropout_key, True
         )
 
     kept = array(attend(*map(ops.convert_to_tensor, (query, value)))) > 0
