@@ -61,7 +61,8 @@ def _pays(arguments: Any) -> bool:
     # An unknown first axis is taken for a batch, of few sizes, only where a length follows it.
     unknown = 1 if any(shape.rank and shape.rank >= 3 for shape in shapes) else 0
     lengths_known = all(shape[unknown:].is_fully_defined() for shape in shapes)
-    return tf.inside_function() and lengths_known and not backend.has_accelerator()
+    on_cpu = all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+    return tf.inside_function() and lengths_known and on_cpu
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The decoding loop. It knows no model, and its shapes are static, so XLA and LiteRT can run it."""
+"""The decoding loop. It knows no model, and its shapes stay the same, for XLA and LiteRT."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -96,6 +96,7 @@ def search(
 def begin(
     state: Any, strategy: Strategy, batch_size: Tensor, max_length: Tensor, special_ids: SpecialIds
 ) -> Progress:
+    """A search that has taken no step."""
     shape = (batch_size, strategy.width)
     zeros = ops.zeros(shape, "int32")
     # Hypotheses start out alike, so only the first may be extended.

@@ -57,7 +57,8 @@ def _search(
     strategy, special, longest = options.strategy, model.special_ids, options.max_length
     batch, length = ops.shape(source_ids)
     room = tf.minimum(length + length // 8 + 4, longest)
-    state = model.start_decoding(source_ids, strategy.width, tf.minimum(room, 1), padded=padded)
+    one = tf.minimum(room, 1)  # not a constant, or the loop would hold the cache to that size
+    state = model.start_decoding(source_ids, strategy.width, one, padded=padded)
     start = begin(state, strategy, batch, longest, special)
 
     def go_on(_: Tensor, room: Tensor, *flat: Tensor) -> tuple[Tensor, ...]:

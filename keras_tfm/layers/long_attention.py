@@ -40,9 +40,9 @@ def attend_if_long(
         return _flash(
             query, key, value, mask.dense(queries, keys) if needs_square else None, mask.causal
         )
-    return (
-        attend_blockwise(query, key, value, mask, rate, dropout_key, training) if is_huge else None
-    )
+    if is_huge:
+        return attend_blockwise(query, key, value, mask, rate, dropout_key, training)
+    return None
 
 
 def _flash(
