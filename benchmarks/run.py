@@ -11,6 +11,13 @@ from harness import Contestant, contest
 
 HERE = Path(__file__).parent
 SUITES = ("tiny", "base", "first-epoch", "phone", "live", "layers", "chores")
+PEERS = (
+    "keras-nlp, TensorFlow",
+    "keras-nlp, TensorFlow with XLA",
+    "keras-nlp, JAX",
+    "torch",
+    "torch.compile",
+)
 
 
 def training(args, size, batches, peers):
@@ -102,26 +109,24 @@ def main():
     parser.add_argument(
         "data", help="a folder with Multi30k's train.en, train.de, val.en and val.de"
     )
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES, help="default: all")
+    parser.add_argument("--rounds", type=int, default=3, help="timings of each contestant")
     parser.add_argument(
-        "--without", nargs="+", default=[], metavar="PEER", help="peers to leave out"
+        "--without",
+        nargs="+",
+        default=[],
+        metavar="PEER",
+        choices=PEERS,
+        help=f"training peers to leave out, of {PEERS}",
     )
     parser.add_argument(
         "--gpu", action="store_true", help="train on whole epochs, in bfloat16, on JAX"
     )
     args = parser.parse_args()
-    peers = [
-        "keras-nlp, TensorFlow",
-        "keras-nlp, TensorFlow with XLA",
-        "keras-nlp, JAX",
-        "torch",
-        "torch.compile",
-    ]
     suites = {
-        "tiny": lambda: training(args, "tiny", None if args.gpu else 8, peers),
-        "base": lambda: training(args, "base", None if args.gpu else 3, peers),
-        "first-epoch": lambda: training(args, "tiny", None, peers[:1]),
+        "tiny": lambda: training(args, "tiny", None if args.gpu else 8, PEERS),
+        "base": lambda: training(args, "base", None if args.gpu else 3, PEERS),
+        "first-epoch": lambda: training(args, "tiny", None, PEERS[:1]),
         "phone": lambda: phone(args),
         "live": lambda: live(args),
         "layers": lambda: subprocess.run([sys.executable, HERE / "layers.py"], check=True),

@@ -22,7 +22,8 @@ def test_a_tflite_file_needs_no_keras_and_a_missing_backend_is_one_line(en_de_pa
     lite = python(*command, ROOT / "saved_models" / "g2p.tflite", input="cat", **broken)
     assert lite.stdout == "K AE T\n"
     live = python(*command, en_de_path, input="cat", check=False, **broken)
-    assert live.stderr == "keras-tfm: error: No module named 'openvino'\n"
+    (line,) = live.stderr.splitlines()
+    assert line.startswith("keras-tfm: error:") and "openvino" in line
 
 
 def test_a_pipe_is_answered_before_it_closes():

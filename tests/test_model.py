@@ -110,20 +110,18 @@ def test_a_dataset_trains_like_arrays():
     )
 
 
-def test_each_epoch_of_fit_reads_every_batch_of_a_new_shuffle():
-    read = []
-
-    class Watched(tfm.PackedPairs):
-        def batch(self, epoch, index):
-            read.append((epoch, index))
-            return super().batch(epoch, index)
-
-    model, data = small_model(), Watched(*random_pairs(12), rows=1, row_length=16)
-    model.compile("sgd", tfm.TokenLoss())
-    model.fit(data, epochs=3, verbose=0)
-    epochs = range(data.epoch - 3, data.epoch)
-    assert read[-3 * len(data) :] == [(e, i) for e in epochs for i in range(len(data))]
-    assert int(model.optimizer.iterations) == 3 * len(data)
+@pytest.mark.parametrize(("calls", "epochs", "steps"), [(1, 3, None), (3, 1, 2)])
+def test_each_epoch_and_each_call_of_fit_reads_a_new_shuffle(calls, epochs, steps):
+    model, data = small_model(), tfm.PackedPairs(*random_pairs(40), rows=1, row_length=16)
+    model.compile(keras.optimizers.SGD(0.0), tfm.TokenLoss())
+    first_losses = []
+    watch = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: batch or first_losses.append(float(logs["loss"]))
+    )
+    for _ in range(calls):
+        model.fit(data, epochs=epochs, steps_per_epoch=steps, callbacks=[watch], verbose=0)
+    assert len(set(first_losses)) == 3
+    assert int(model.optimizer.iterations) == 3 * (steps or len(data))
 
 
 def test_any_function_is_an_activation():

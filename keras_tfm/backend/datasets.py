@@ -20,11 +20,9 @@ def for_fit(batches: keras.utils.PyDataset) -> Any:
     import tensorflow as tf
 
     def epoch() -> Iterator[Any]:
-        for index in range(len(batches)):
-            batch = batches[index]
-            if index == len(batches) - 1:  # Nothing reads on past the last batch.
-                batches.on_epoch_end()
-            yield batch
+        # Before a pass and not after it, since `steps_per_epoch` may leave one unfinished.
+        batches.on_epoch_end()
+        yield from map(batches.__getitem__, range(len(batches)))
 
     specs = keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), batches[0])
     dataset = tf.data.Dataset.from_generator(epoch, output_signature=specs)
