@@ -7,9 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import read_multi30k
+from harness import MODEL, read_multi30k
 
-MODEL = Path(__file__).parent.parent / "saved_models" / "en_de.keras"
 BACKENDS = ("tensorflow", "jax", "torch")
 LITERT_ALONE = """
 import numpy as np

@@ -2,14 +2,11 @@
 
 import os
 import tempfile
-from pathlib import Path
 
 import numpy as np
-from harness import read_multi30k
+from harness import MODEL, read_multi30k
 
 import keras_tfm as tfm
-
-MODEL = Path(__file__).parent.parent / "saved_models" / "en_de.keras"
 
 
 def translating(translate, data, sentences, at_once):

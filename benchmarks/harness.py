@@ -11,6 +11,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+MODEL = Path(__file__).parent.parent / "saved_models" / "en_de.keras"
+
 
 @dataclass
 class Contestant:

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import chores
-from harness import Contestant, contest
+from harness import MODEL, Contestant, contest
 
 HERE = Path(__file__).parent
 SUITES = ("tiny", "base", "first-epoch", "phone", "live", "layers", "chores")
@@ -63,7 +63,7 @@ def phone(args):
             path = f"{folder}/beam{beam_size}.tflite"
             export = [
                 "export",
-                HERE.parent / "saved_models/en_de.keras",
+                MODEL,
                 path,
                 "--quantize",
                 "int8",

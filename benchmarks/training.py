@@ -8,6 +8,7 @@ import numpy as np
 from harness import read_multi30k
 
 import keras_tfm as tfm
+from keras_tfm.backend.datasets import untuned_dataset
 from keras_tfm.presets import PRESETS
 
 VOCABULARY = 8000
@@ -62,18 +63,14 @@ class Batches(keras.utils.PyDataset):
 
 
 def fastest_feed(batches):
-    """On TensorFlow without tf.data's tuner, which can stall the end of an epoch."""
+    """On TensorFlow, the same feed as ours."""
     if keras.backend.backend() != "tensorflow":
         return Batches(batches)
 
     import tensorflow as tf
 
     ids = tf.TensorSpec((None, None), tf.int32)
-    dataset = tf.data.Dataset.from_generator(lambda: batches, output_signature=((ids, ids), ids))
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
-    return dataset.prefetch(2).with_options(options)
+    return untuned_dataset(lambda: batches, ((ids, ids), ids), len(batches))
 
 
 def fitting(model, batches, tokens, epochs, **options):

@@ -206,13 +206,11 @@ class Transformer(TokenModel):
         real = ops.not_equal(source_ids, self.special_ids.pad) if padded else None
         return self.decoder_step.start(ops.shape(source_ids)[0], width, max_length, memory, real)
 
-    def search(
-        self, source_ids: Tensor, strategy: Strategy, max_length: Tensor, *, padded: bool = True
-    ) -> Hypotheses:
-        """The whole search on tensors: what `generate` compiles and `export` converts."""
+    def search(self, source_ids: Tensor, strategy: Strategy, max_length: Tensor) -> Hypotheses:
+        """The whole search on tensors: what `generate` compiles."""
         return search(
             self.decoder_step,
-            self.start_decoding(source_ids, strategy.width, max_length, padded=padded),
+            self.start_decoding(source_ids, strategy.width, max_length),
             strategy,
             batch_size=ops.shape(source_ids)[0],
             max_length=max_length,

@@ -1,6 +1,6 @@
 """Hands batches of one shape to `fit` in the form that the backend reads fastest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -9,11 +9,7 @@ from keras_tfm import backend
 
 
 def for_fit(batches: keras.utils.PyDataset) -> Any:
-    """On TensorFlow, a dataset without autotuning, which Keras would turn on.
-
-    When an epoch ends, tf.data may wait for the tuner's thread to wake: for as long as the epoch
-    took, up to a minute.
-    """
+    """On TensorFlow, a dataset without autotuning, which Keras would turn on."""
     if backend.NAME != "tensorflow" or batches.workers > 1 or batches.use_multiprocessing:
         return batches
 
@@ -25,8 +21,19 @@ def for_fit(batches: keras.utils.PyDataset) -> Any:
         yield from map(batches.__getitem__, range(len(batches)))
 
     specs = keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), batches[0])
+    return untuned_dataset(epoch, specs, len(batches))
+
+
+def untuned_dataset(epoch: Callable[[], Iterable[Any]], specs: Any, count: int) -> Any:
+    """The `count` batches of `epoch()`, as a `tf.data.Dataset` without autotuning.
+
+    When an epoch ends, tf.data may wait for the tuner's thread to wake: for as long as the epoch
+    took, up to a minute.
+    """
+    import tensorflow as tf
+
     dataset = tf.data.Dataset.from_generator(epoch, output_signature=specs)
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
     options = tf.data.Options()
     options.autotune.enabled = False
     return dataset.prefetch(2).with_options(options)

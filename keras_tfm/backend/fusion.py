@@ -29,10 +29,10 @@ def fused(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def fused_in_training(
     training: bool | None,
-    function: Callable[..., Any],
+    function: Callable[..., Tensor],
     *arguments: Any,
     gradient: Callable[[Tensor, Tensor], Tensor] | None = None,
-) -> Any:
+) -> Tensor:
     """`fused`, for a function that is differentiated.
 
     The backward pass computes the function again, unless a function of one float tensor is given
@@ -41,12 +41,12 @@ def fused_in_training(
     if not (training and _pays(arguments)):
         return function(*arguments)
 
-    def of_floats(*floats: Tensor) -> tuple[Any, Callable[..., Any]]:
+    def of_floats(*floats: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
         given = _with_floats(arguments, floats)
         output = _compiled(function)(*given)
         if gradient:
             return output, lambda upstream: _compiled(gradient)(upstream, output)
-        return output, lambda *upstream: _compiled(_gradient_of(function))(upstream, *given)
+        return output, lambda upstream: _compiled(_gradient_of(function))(upstream, *given)
 
     return ops.custom_gradient(of_floats)(*_floats(arguments))
 
@@ -57,12 +57,14 @@ def _pays(arguments: Any) -> bool:
 
     import tensorflow as tf
 
+    if not tf.inside_function():
+        return False
     shapes = [x.shape for x in keras.tree.flatten(arguments) if ops.is_tensor(x)]
     # An unknown first axis is taken for a batch, of few sizes, only where a length follows it.
     unknown = 1 if any(shape.rank and shape.rank >= 3 for shape in shapes) else 0
     lengths_known = all(shape[unknown:].is_fully_defined() for shape in shapes)
     on_cpu = all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
-    return tf.inside_function() and lengths_known and on_cpu
+    return lengths_known and on_cpu
 
 
 @functools.cache
@@ -76,13 +78,11 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 def _gradient_of(function: Callable[..., Tensor]) -> Callable[..., Any]:
     import tensorflow as tf
 
-    def gradient(upstream: tuple[Tensor, ...], *arguments: Any) -> Any:
+    def gradient(upstream: Tensor, *arguments: Any) -> Any:
         with tf.GradientTape() as tape:
             tape.watch(_floats(arguments))
-            outputs = keras.tree.flatten(function(*arguments))
-        return tape.gradient(
-            outputs, _floats(arguments), list(upstream), unconnected_gradients="zero"
-        )
+            output = function(*arguments)
+        return tape.gradient(output, _floats(arguments), upstream, unconnected_gradients="zero")
 
     gradient.__name__ = f"{function.__name__}_gradient"  # for profiles
     return gradient
