@@ -42,6 +42,7 @@ __all__ = [
     "SinusoidalPositionEmbedding",
     "SpecialIds",
     "TextModel",
+    "TextRules",
     "TokenAccuracy",
     "TokenCrossentropy",
     "TokenLoss",

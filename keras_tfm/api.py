@@ -33,6 +33,7 @@ from keras_tfm.plots import plot_positions as plot_positions
 from keras_tfm.plots import plot_scaling as plot_scaling
 from keras_tfm.recipes.run import train as train
 from keras_tfm.text.tokenizer import Tokenizer as Tokenizer
+from keras_tfm.text.typed.rules import TextRules as TextRules
 from keras_tfm.training.accumulation import Accumulated as Accumulated
 from keras_tfm.training.loss import DistillationLoss as DistillationLoss
 from keras_tfm.training.loss import RDropLoss as RDropLoss

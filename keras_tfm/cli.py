@@ -22,7 +22,7 @@ from keras_tfm.startup import import_keras_quietly
 from keras_tfm.text.corpus import Corpus, read_aligned, read_table
 from keras_tfm.text.lines import in_chunks
 from keras_tfm.text.sources import name_of, read_lines
-from keras_tfm.text.translation import TextTooLongError, Translates
+from keras_tfm.text.translation import FLAWS, TextTooLongError, Translates
 
 log = logging.getLogger("keras_tfm")
 
@@ -168,7 +168,7 @@ def _translator(path: str) -> Translates:
 def _translations(
     args: argparse.Namespace, name: str, lines: Iterable[tuple[int, str]]
 ) -> Iterator[list[str]]:
-    """Translates numbered lines a chunk at a time, and names any that is too long or was cut."""
+    """Translates numbered lines a chunk at a time, and names any that is too long or has a flaw."""
     translator = _translator(args.model)
     translator.candidates([], **_settings(args, SearchOptions))  # checks the settings
 
@@ -177,12 +177,8 @@ def _translations(
             [text for _, text in chunk], n_best=1, **_settings(args, SearchOptions)
         )
         for (number, _), (best,) in zip(chunk, found, strict=True):
-            if best.cut:
-                log.warning(
-                    "%s, line %d: the translation reached the length limit and is cut short.",
-                    name,
-                    number,
-                )
+            for meaning in (meaning for flaw, meaning in FLAWS.items() if getattr(best, flaw)):
+                log.warning("%s, line %d: the translation %s.", name, number, meaning)
         return [" ".join(best.text.split()) for (best,) in found]
 
     for chunk in in_chunks(lines, 1024):

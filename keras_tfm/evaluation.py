@@ -1,18 +1,13 @@
 """BLEU and chrF, by sacreBLEU."""
 
 import collections
-import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from keras_tfm.text.lines import text_list
+from keras_tfm.text.scripts import UNSPACED_SCRIPTS, script_of
 
 _LONGEST_NGRAM = 4
-# How Unicode's names begin for the letters of scripts that put no spaces between words.
-_UNSPACED = (
-    *("CJK", "HIRAGANA", "KATAKANA", "BOPOMOFO", "YI"),
-    *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN", "TAI", "JAVANESE", "BALINESE"),
-)
 
 
 class Scores(NamedTuple):
@@ -55,17 +50,14 @@ def score_translations(
 
 def _tokenizer_for(text: str) -> str:
     """13a would take a sentence without spaces for one word, and zh splits only Han characters."""
-    scripts = {character: _script(character) for character in set(text) if character.isalpha()}
+    scripts = {character: script_of(character) for character in set(text) if character.isalpha()}
     counts = collections.Counter(map(scripts.get, text))
-    unspaced = sum(counts[script] for script in _UNSPACED)
+    unspaced = sum(counts[script] for script in UNSPACED_SCRIPTS)
     # A word of another script counts as one, or "Windows" would outweigh a Chinese sentence.
     words = sum(
-        any(c in scripts and scripts[c] not in _UNSPACED for c in word) for word in text.split()
+        any(c in scripts and scripts[c] not in UNSPACED_SCRIPTS for c in word)
+        for word in text.split()
     )
     if unspaced <= words:
         return "13a"
     return "zh" if counts["CJK"] >= 0.95 * unspaced else "char"
-
-
-def _script(letter: str) -> str:
-    return unicodedata.name(letter, "?").removeprefix("HALFWIDTH ").replace("-", " ").split()[0]

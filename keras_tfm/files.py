@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

@@ -3,7 +3,8 @@ const [source, translation, status, file] = ["source", "translation", "status", 
 );
 const MESSAGES = {
   cut: "The translation reached the length limit, and is cut short.",
-  refused: "That is too long for this model. Try one sentence at a time.",
+  refused: "That text, or a sentence of it, is too long for this model.",
+  moved: "A number, link or emoji found no place, and stands at the end of its sentence.",
 };
 
 let translator;

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfm.backend import Tensor
-from keras_tfm.export import graphs
+from keras_tfm.export import graphs, typed_graph
 from keras_tfm.export.subject import Subject
 from keras_tfm.export.text_graph import detokenize, read
 from keras_tfm.export.verification import named_outputs
@@ -60,8 +60,13 @@ def answer_endpoint(subject: Subject) -> graphs.Endpoint:
     specs = text if reads_text else graphs.tensor_specs(subject, batch=1)
 
     def run(seed: Tensor | None = None, **inputs: Tensor) -> dict[str, Tensor]:
+        def of_sentence(text: Tensor, number: Tensor = 0) -> dict[str, Tensor]:
+            return answer(subject, read_row(subject, text), seed, number)
+
+        if subject.sides.rules:
+            return typed_graph.one_text(inputs["text"], subject.sides.rules, of_sentence)
         if reads_text:
-            return answer(subject, read_row(subject, inputs["text"]), seed)
+            return of_sentence(inputs["text"])
         return _written(subject, graphs.search(subject, list(inputs.values()), seed), False)
 
     return graphs.Endpoint(run, specs | graphs.seed_spec(subject))

@@ -14,6 +14,15 @@ from keras_tfm.export.subject import Subject
 from keras_tfm.export.text_graph import MOST_BYTES_A_TOKEN, most_bytes
 from keras_tfm.runtime.outcomes import TOO_LONG
 
+# With rules a text has many sentences: 10,000 characters of any script, and their translation.
+_WHOLE_TEXT_IN, _WHOLE_TEXT_OUT = 2**15, 2**16
+_BLOCK = MOST_BYTES_A_TOKEN
+
+
+def _text_room(subject: Subject) -> int:
+    room = MOST_BYTES_A_TOKEN * subject.options.max_source_length
+    return max(room, _WHOLE_TEXT_IN) if subject.sides.rules else room
+
 
 def shell_around(inner: Endpoint, outputs: dict[str, Tensor], subject: Subject) -> Endpoint:
     """Covers the inputs and the outputs that vary in size. The others need nothing."""
@@ -21,19 +30,22 @@ def shell_around(inner: Endpoint, outputs: dict[str, Tensor], subject: Subject) 
     rooms = longest_outputs(subject)
     if writer is not None:
         rooms["text"] = most_bytes(writer.proto, subject.options.search.max_length)
+    if subject.sides.rules:
+        rooms["text"] = max(rooms["text"], _WHOLE_TEXT_OUT)
     varying = {name: x for name, x in inner.inputs.items() if None in x.shape}
 
     specs = {}
     for name, spec in varying.items():
         if subject.sides.reader is not None:
-            specs[name] = tf.TensorSpec([MOST_BYTES_A_TOKEN * limit], tf.uint8)
+            specs[name] = tf.TensorSpec([_text_room(subject)], tf.uint8)
         else:
             specs[name] = tf.TensorSpec([size or limit for size in spec.shape], spec.dtype)
             specs[f"{name}_length"] = tf.TensorSpec([list(spec.shape).count(None)], tf.int32)
     for name in rooms:
         specs[RESULT + name] = tf.TensorSpec([None, *outputs[name].shape[1:]], outputs[name].dtype)
     length_names = [f"{name}_length" for name in varying if subject.sides.reader is None]
-    if length_names:
+    may_overflow = bool(length_names or subject.sides.rules)
+    if may_overflow:
         specs[RESULT + "status"] = tf.TensorSpec([], tf.int32)
 
     def shell(**tensors: Tensor) -> dict[str, Tensor]:
@@ -41,12 +53,15 @@ def shell_around(inner: Endpoint, outputs: dict[str, Tensor], subject: Subject) 
             ARGUMENT + name: _used_part(tensors[name], spec, tensors.get(f"{name}_length"))
             for name, spec in varying.items()
         }
+        outputs = {name: tensors[RESULT + name] for name in rooms}
+        if may_overflow:  # Lengths may claim more than a buffer holds, and a text may grow.
+            claims = [tensors[name] for name in length_names] or [tf.shape(outputs["text"])]
+            fits = tf.reduce_max(tf.concat(claims, 0)) <= (limit if length_names else rooms["text"])
+            outputs = {name: x[: tf.where(fits, rooms[name], 0)] for name, x in outputs.items()}
         for name, room in rooms.items():
-            results[name], results[length_name(name)] = _in_a_buffer(tensors[RESULT + name], room)
-        if length_names:  # which may claim more than a buffer holds
-            fits = tf.reduce_max(tf.concat([tensors[name] for name in length_names], 0)) <= limit
+            results[name], results[length_name(name)] = _in_a_buffer(outputs[name], room)
+        if may_overflow:
             results["status"] = tf.where(fits, tensors[RESULT + "status"], TOO_LONG)
-            results["length"] = tf.where(fits, results["length"], 0)
         return results
 
     return Endpoint(shell, specs)
@@ -54,11 +69,16 @@ def shell_around(inner: Endpoint, outputs: dict[str, Tensor], subject: Subject) 
 
 def _used_part(buffer: Tensor, spec: tf.TensorSpec, lengths: Tensor | None) -> Tensor:
     if lengths is None:
-        # Positive up to the last byte that is not zero. A range of positions would be stored.
-        remaining = tf.cumsum(tf.cast(buffer, tf.int32), reverse=True)
-        return buffer[: tf.reduce_sum(tf.minimum(remaining, 1))]
+        blocks = tf.reduce_max(tf.cast(tf.reshape(buffer, [-1, _BLOCK]), tf.int32), axis=1)
+        buffer = buffer[: _BLOCK * tf.maximum(_before_last_zeros(blocks), 1)]
+        return buffer[: _before_last_zeros(tf.cast(buffer, tf.int32))]
     ends = iter(tf.unstack(tf.maximum(lengths, 1)))
     return buffer[tuple(slice(next(ends) if size is None else None) for size in spec.shape)]
+
+
+def _before_last_zeros(x: Tensor) -> Tensor:
+    """How many values there are. By sums, since a range of positions would be stored."""
+    return tf.reduce_sum(tf.minimum(tf.cumsum(x, reverse=True), 1))
 
 
 def _in_a_buffer(x: Tensor, room: int) -> tuple[Tensor, Tensor]:
@@ -80,7 +100,7 @@ def in_buffers(inputs: dict[str, np.ndarray], subject: Subject) -> dict[str, np.
             if axes:
                 buffers[f"{name}_length"] = np.take(x.shape, axes).astype("int32")
         else:
-            rooms = [MOST_BYTES_A_TOKEN * limit]
+            rooms = [_text_room(subject)]
         if any(np.greater(x.shape, rooms)):
             return None
         buffers[name] = np.pad(x, [(0, more) for more in np.subtract(rooms, x.shape)])

@@ -11,6 +11,7 @@ from keras_tfm.export import graphs
 from keras_tfm.export.answers import Row, answer, length_name, longest_outputs, padded_to, read_row
 from keras_tfm.export.subject import Subject
 from keras_tfm.export.text_graph import detokenize
+from keras_tfm.export.typed_graph import as_string, many_texts
 from keras_tfm.export.verification import Outputs
 from keras_tfm.runtime.outcomes import CUT, TOO_LONG, WHOLE
 
@@ -31,9 +32,12 @@ def _serving_endpoint(subject: Subject) -> graphs.Endpoint:
         return _written(subject, found, tf.zeros_like(found.cut))
 
     def of_texts(text: Tensor, seed: Tensor | None = None) -> dict[str, Tensor]:
-        rows, lengths = _read(subject, text)
-        serve = _together if subject.takes_padded_ids else _one_by_one
-        return serve(subject, rows, lengths, seed)
+        def of_sentences(sentences: Tensor) -> dict[str, Tensor]:
+            serve = _together if subject.takes_padded_ids else _one_by_one
+            return serve(subject, *_read(subject, sentences), seed)
+
+        rules = subject.sides.rules
+        return many_texts(text, rules, of_sentences) if rules else of_sentences(text)
 
     seed = graphs.seed_spec(subject)
     if subject.sides.reader is None:
@@ -73,7 +77,7 @@ def _one_by_one(subject: Subject, rows: Row, lengths: Tensor, seed: Tensor) -> d
         for name, room in rooms.items():
             outputs[length_name(name)] = tf.shape(outputs[name])[0]
             outputs[name] = padded_to(outputs[name], room)
-        return outputs | ({"text": _as_string(outputs["text"])} if "text" in outputs else {})
+        return outputs | ({"text": as_string(outputs["text"])} if "text" in outputs else {})
 
     columns = rows, lengths, _numbers(rows)
     specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), columns)
@@ -95,16 +99,11 @@ def _written(subject: Subject, found: graphs.Found, joins: Tensor) -> dict[str, 
     if (writer := subject.sides.writer) is None:
         return outputs | {"output": found.ids}
     texts = tf.map_fn(
-        lambda row: _as_string(detokenize(row[0], writer.proto, row[1])),
+        lambda row: as_string(detokenize(row[0], writer.proto, row[1])),
         (found.ids, joins),
         fn_output_signature=tf.TensorSpec([], tf.string),
     )
     return outputs | {"text": texts}
-
-
-def _as_string(text: Tensor) -> Tensor:
-    characters = tf.constant([bytes([byte]) for byte in range(256)])
-    return tf.strings.reduce_join(tf.gather(characters, tf.cast(text, tf.int32)))
 
 
 def try_out(subject: Subject, path: Path) -> Outputs:

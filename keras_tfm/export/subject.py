@@ -18,16 +18,19 @@ from keras_tfm.ids import id_matrix
 from keras_tfm.text.framing import Framing, input_spec_of
 from keras_tfm.text.lines import text_list
 from keras_tfm.text.tokenizer import TextCodec, Tokenizer
+from keras_tfm.text.typed.profile import Profile
+from keras_tfm.text.typed.strings import Sentences
 
 _SAMPLE_LENGTHS = (1, 3, 6, 10)
 
 
 class TextSides(NamedTuple):
-    """The name of the signature that has tokenizers, and those."""
+    """The name of the signature that has tokenizers, those, and any rules for typed text."""
 
     signature: str = ""
     reader: Tokenizer | None = None
     writer: Tokenizer | None = None
+    rules: Profile | None = None
 
     @classmethod
     def of(cls, signature: str, reader: TextCodec | None, writer: TextCodec | None) -> "TextSides":
@@ -103,13 +106,23 @@ class Subject:
             ids = range(max(reader.special_ids) + 1, min(reader.vocabulary_size, 1000))
             common = [id_ for id_ in ids if not reader.processor.is_byte(id_)][:200]
             texts = [*reader.decode(_drawn(common)), " Cafe\u0301,\t中 🙂"]
+            texts += [f"{texts[1]} 42! {texts[2]}\n- a.org"] if self.sides.rules else []
         else:
             texts = text_list("samples", self.given_samples)
         limit = self.options.max_source_length
-        texts = [x for x in texts if 0 < len(reader.encode(x)) <= limit - self.framing.added]
+
+        def fits(text: str) -> bool:
+            parts = Sentences([text], self.sides.rules).sources if self.sides.rules else [text]
+            return 0 < max(map(len, reader.encode(parts)), default=0) <= limit - self.framing.added
+
+        texts = list(filter(fits, texts))
         if not texts:
             raise ValueError(f"`max_source_length` = {limit} leaves no room for any text.")
         return texts
+
+    def sample_sentences(self) -> Sentences:
+        assert self.sides.rules is not None
+        return Sentences(self.sample_texts(), self.sides.rules)
 
     def sample_rows(self) -> list[list[np.ndarray]]:
         """For each example, the model's inputs without a batch axis."""
@@ -121,7 +134,8 @@ class Subject:
             return [[_noise(x, n, random) for x in self.inputs.values()] for n in lengths]
         framing, limit = self.framing, self.options.max_source_length
         if self.sides.reader is not None:
-            rows = list(map(framing.row, self.sides.reader.encode(self.sample_texts())))
+            texts = self.sample_sentences().sources if self.sides.rules else self.sample_texts()
+            rows = list(map(framing.row, self.sides.reader.encode(texts)))
         elif self.given_samples is not None:
             pad, size = framing.special_ids.pad, self.model.vocabulary_size
             rows = [

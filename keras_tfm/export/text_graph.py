@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_tfm.backend import Tensor, write_at
 from keras_tfm.export import tries
+from keras_tfm.export.utf8 import character_lengths
 from keras_tfm.ids import DEFAULT_IDS
 from keras_tfm.text.normalization import ESCAPED_MARK
 
@@ -115,22 +116,6 @@ def _matches(text: Tensor, trie: tries.Trie, deepest: int = _DEEPEST) -> Tensor:
     return tf.where(visited % 512 >= 256, values, -1)
 
 
-def _character_lengths(text: Tensor) -> Tensor:
-    """The bytes of the valid UTF-8 character that starts at each position, or else 0."""
-    by_lead = np.repeat([1, 0, 2, 3, 4, 0], [0x80, 0x42, 0x1E, 0x10, 5, 11]).astype("int32")
-    lowest, highest = np.full(256, 0x80, "int32"), np.full(256, 0xBF, "int32")
-    lowest[[0xE0, 0xF0]] = 0xA0, 0x90  # no overlong forms
-    highest[[0xED, 0xF4]] = 0x9F, 0x8F  # no surrogates, and nothing past U+10FFFF
-    lengths, padded = tf.gather(by_lead, text), tf.concat([text, [0, 0, 0]], axis=0)
-    second, third, fourth = padded[1:-2], padded[2:-1], padded[3:]
-    valid = (lengths < 2) | (second >= tf.gather(lowest, text)) & (
-        second <= tf.gather(highest, text)
-    )
-    valid &= (lengths < 3) | tf.equal(third // 64, 2)
-    valid &= (lengths < 4) | tf.equal(fourth // 64, 2)
-    return tf.where(valid, lengths, 0)
-
-
 def _path(steps: Tensor) -> Tensor:
     """The positions reached from 0 by moving on `steps[i]` from each `i`, by pointer doubling."""
     size = tf.size(steps)
@@ -157,7 +142,7 @@ def _rewrite(text: Tensor, rules: tries.Rewriting) -> Tensor:
     depths = tf.range(1, tf.shape(matches)[0] + 1)[:, None]
     matched = tf.reduce_max(tf.where(matches >= 0, depths, 0), axis=0)
     value = tf.reduce_max(tf.where(tf.equal(depths, matched), matches, 0), axis=0)
-    own = _character_lengths(text)
+    own = character_lengths(text)
 
     table = tf.concat([rules.results, _REPLACEMENT, tf.cast(text, tf.uint8)], axis=0)
     replacement, copy = len(rules.results), len(rules.results) + 3 + tf.range(tf.size(text))
@@ -173,7 +158,7 @@ def _best_split(text: Tensor, vocabulary: tries.Vocabulary) -> tuple[Tensor, ...
     size = tf.size(text)
     lengths = tf.range(1, tf.shape(ids)[0] + 1)[:, None]
     fallback = tf.where(
-        tf.equal(lengths, _character_lengths(text)), vocabulary.unknown_score, _UNREACHED
+        tf.equal(lengths, character_lengths(text)), vocabulary.unknown_score, _UNREACHED
     )
     scores = tf.where(ids >= 0, tf.gather(vocabulary.scores, tf.maximum(ids, 0)), fallback)
 

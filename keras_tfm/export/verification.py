@@ -66,7 +66,9 @@ def _error_of_scores(subject: Subject, got: Outputs) -> float:
     live = model.score(subject.as_live_inputs(subject.sample_rows()), ids, length_penalty=penalty)
 
     # The other signature must agree with `generate`, which ties in the tokenizers.
-    if got.answers:
+    if got.answers and subject.sides.rules:
+        _check_whole_texts(subject, ids, [row["text"] for row in got.answers])
+    elif got.answers:
         name = "text" if subject.sides.writer else "output"
         answers = [row[name] for row in got.answers]
         same = list(map(np.array_equal, answers, _written(subject, ids)))
@@ -76,8 +78,15 @@ def _error_of_scores(subject: Subject, got: Outputs) -> float:
     return float(np.max(np.mean(np.abs(scores - live) * lengths ** (penalty - 1), axis=-1)))
 
 
+def _check_whole_texts(subject: Subject, ids: np.ndarray, answers: list[str]) -> None:
+    """The ids are those of the samples' sentences. A near-tie may change some texts."""
+    joined = subject.sample_sentences().joined(_written(subject, ids))
+    if not any(text == answer for (text, _), answer in zip(joined, answers, strict=True)):
+        raise ExportError(f"The exported text signature gives {answers}, unlike its ids.")
+
+
 def _written(subject: Subject, ids: np.ndarray) -> Any:
-    _, reader, writer = subject.sides
+    reader, writer = subject.sides.reader, subject.sides.writer
     if writer is None:
         return ids
     if reader is None or subject.framing.role is not Role.PROMPT:

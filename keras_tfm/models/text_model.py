@@ -236,8 +236,10 @@ class TextModel(ChecksTensors, keras.Model):
 
         Takes the options of `Generative.export`, but `beam_size` is 4 unless sampling.
         """
-        sides = TextSides.of(self._signature, self.input_tokenizer, self.output_tokenizer)
-        export(self.model, filepath, format, sides, self.max_source_length, **options)
+        export(self.model, filepath, format, self._sides(), self.max_source_length, **options)
+
+    def _sides(self) -> TextSides:
+        return TextSides.of(self._signature, self.input_tokenizer, self.output_tokenizer)
 
     def copy(self, **changes: Any) -> Self:
         """The same tokenizers around `model.copy(**changes)`. Any model takes a `dtype`."""
@@ -255,8 +257,8 @@ class TextModel(ChecksTensors, keras.Model):
         return {"input_tokenizer": self.input_tokenizer, "output_tokenizer": second}
 
     def get_config(self) -> dict[str, Any]:
-        parts = keras.saving.serialize_keras_object({"model": self.model} | self._parts())
-        return parts | self._settings() | {"format_version": FORMAT_VERSION}
+        config = {"model": self.model} | self._parts() | self._settings()
+        return keras.saving.serialize_keras_object(config) | {"format_version": FORMAT_VERSION}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:

@@ -1,17 +1,24 @@
 """A `TextModel` from text to text, under a translator's names."""
 
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_tfm.decoding.options import MAX_LENGTH, SearchOptions
+from keras_tfm.export.subject import TextSides
 from keras_tfm.models.alignment import AttentionMaps, maps_of
 from keras_tfm.models.generative import Generative
 from keras_tfm.models.text_model import TextModel
 from keras_tfm.models.transformer import Transformer
-from keras_tfm.text.fitting import encode_within
+from keras_tfm.text.fitting import checked_texts, encode_within
 from keras_tfm.text.tokenizer import TextCodec
-from keras_tfm.text.translation import Translates
+from keras_tfm.text.translation import Translates, Translation
+from keras_tfm.text.typed.lessons import Masked, masked, masked_pairs
+from keras_tfm.text.typed.rules import COPYING_RULES, TextRules, writes_stand_ins
+from keras_tfm.text.typed.translating import by_sentence
 
 
 @keras.saving.register_keras_serializable("keras_tfm")
@@ -23,7 +30,9 @@ class Translator(TextModel, Translates):
         tokenizer: The tokenizer that the model was trained with: a `Tokenizer`, one of
             keras-nlp's, or `TextVectorization`. Only the first can run inside an export.
         target_tokenizer: The target's own, if the model has two vocabularies.
-        max_source_length: Longer texts are refused. In tokens, counting the end token.
+        rules: The `TextRules` that made the model's training pairs. Without any, a text goes to
+            the model as it is.
+        max_source_length: Longer sentences are refused. In tokens, counting the end token.
 
     >>> tokenizer = tfm.Tokenizer.train(["A dog runs.", "Ein Hund rennt."], vocabulary_size=300)
     >>> model = tfm.Transformer(tokenizer.vocabulary_size, hidden_dim=8, num_layers=1, num_heads=2)
@@ -40,6 +49,7 @@ class Translator(TextModel, Translates):
         tokenizer: TextCodec | keras.layers.Layer,
         target_tokenizer: TextCodec | keras.layers.Layer | None = None,
         *,
+        rules: TextRules | None = None,
         max_source_length: int = 256,
         **kwargs: Any,
     ) -> None:
@@ -52,6 +62,28 @@ class Translator(TextModel, Translates):
             raise TypeError("A translator needs a `tokenizer`.")
         target = tokenizer if target_tokenizer is None else target_tokenizer
         super().__init__(model, tokenizer, target, max_source_length=max_source_length, **kwargs)
+        self.rules = rules
+
+    @property
+    def rules(self) -> TextRules | None:
+        """They may be changed, as by `translator.rules = translator.rules.without("case")`."""
+        return self._rules
+
+    @rules.setter
+    def rules(self, rules: TextRules | None) -> None:
+        if not isinstance(rules, TextRules | None):
+            raise TypeError(f"`rules` must come from `tfm.TextRules.learn`; got {rules!r:.60}.")
+        tokenizers = self.tokenizer, self.target_tokenizer
+        if rules and rules.applies(*COPYING_RULES) and not all(map(writes_stand_ins, tokenizers)):
+            raise ValueError(
+                "To copy numbers and spans, a tokenizer must spell unknown characters in bytes, as "
+                f"`tfm.Tokenizer.train`'s do. Use one, or `rules.without{COPYING_RULES}`."
+            )
+        self._rules = rules
+
+    @property
+    def _active_rules(self) -> TextRules | None:
+        return self.rules if self.rules and self.rules.applied else None
 
     @property
     def tokenizer(self) -> TextCodec:
@@ -62,19 +94,61 @@ class Translator(TextModel, Translates):
     def target_tokenizer(self) -> TextCodec:
         return self._writer()
 
+    def candidates(
+        self, texts: Any, *, n_best: int | None = None, **options: Any
+    ) -> list[list[Translation]]:
+        """For each text, its `n_best` translations (by default the whole beam), best first.
+
+        The options are those of `Generative.generate`, but `beam_size` is 4 unless sampling.
+        """
+        translate: Any = functools.partial(super().candidates, n_best=n_best, **options)
+        if rules := self._active_rules:
+            return by_sentence(checked_texts(texts), rules, translate)
+        return translate(texts)
+
+    def score(self, sources: Any, targets: Iterable[str], **options: Any) -> np.ndarray:
+        """The model's score for each sentence and its given translation: higher is likelier.
+
+        `length_penalty` is as in `generate`.
+        """
+        return super().score(*self._as_the_model_reads(sources, targets), **options)
+
+    def _as_the_model_reads(
+        self, sources: Iterable[str], targets: Iterable[str]
+    ) -> tuple[list[str], list[str]]:
+        sources, targets = checked_texts(sources), checked_texts(targets)
+        if not (rules := self._active_rules) or len(sources) != len(targets):
+            return sources, targets
+        pairs = masked_pairs(list(zip(sources, targets, strict=True)), rules)
+        return [source for source, _ in pairs], [target for _, target in pairs]
+
     def attention_maps(
         self, source: str, target: str | None = None, **options: Any
     ) -> AttentionMaps:
         """The attention of the model as it translates `source`, or as it reads a given `target`."""
         if not isinstance(self.model, Transformer):
             raise TypeError("This needs a tfm.Transformer. `tfm.attention_maps` takes any model.")
-        (source_ids,) = self.encode([source])
+        rules = self._active_rules
+        read = masked(checked_texts([source]), rules)[0] if rules else Masked(source)
         if target is None:
+            (source_ids,) = self.encode([read.text])
             found = self._search([source_ids], SearchOptions.for_text(**options))
             target_ids = [int(id_) for id_ in found.ids[0, 0] if id_ not in self.model.special_ids]
         else:
-            (target_ids,) = encode_within(self.target_tokenizer, [target], MAX_LENGTH, added=1)
-        return maps_of(self.model, (self.tokenizer, self.target_tokenizer), source_ids, target_ids)
+            sources, targets = self._as_the_model_reads([source], [target])
+            (source_ids,) = self.encode(sources)
+            (target_ids,) = encode_within(self.target_tokenizer, targets, MAX_LENGTH, added=1)
+        maps = maps_of(self.model, (self.tokenizer, self.target_tokenizer), source_ids, target_ids)
+        return maps._replace(
+            source_tokens=read.labels(maps.source_tokens),
+            target_tokens=read.labels(maps.target_tokens),
+        )
+
+    def _sides(self) -> TextSides:
+        return super()._sides()._replace(rules=self._active_rules)
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"rules": self.rules}
 
     def _parts(self) -> dict[str, Any]:
         is_shared = self.target_tokenizer is self.tokenizer

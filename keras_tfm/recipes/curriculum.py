@@ -7,15 +7,17 @@ import math
 import keras
 
 from keras_tfm.backend.devices import device_count
-from keras_tfm.recipes.data import Sides, TrainingText
+from keras_tfm.recipes.data import Encode, Sides, TrainingText, encode_pairs
 from keras_tfm.recipes.recipe import Plan
 from keras_tfm.text.sampling import SubwordSampler
 from keras_tfm.text.tokenizer import Tokenizer
+from keras_tfm.text.typed.lessons import Lessons
 from keras_tfm.training.packed_rows import Batch
 from keras_tfm.training.packing import PackedPairs
 from keras_tfm.training.sequences import TokenSequences
 
 _MOST_SAMPLED_PAIRS = 500_000
+_VARIED_SHARE = 0.8  # of a run, that gets fresh practice in copying where no subwords are sampled
 
 
 class Curriculum(keras.utils.PyDataset):
@@ -23,7 +25,7 @@ class Curriculum(keras.utils.PyDataset):
 
     A run opens in both directions (Ding et al. 2021), goes on with sampled subwords (Kudo 2018)
     and ends on the subwords that translation will see. A batch depends only on its number, so a
-    resumed run sees what an unbroken one would.
+    resumed run sees what an unbroken one would. Without `lessons`, all batches are of `plain`.
     """
 
     has_one_shape = True
@@ -31,6 +33,7 @@ class Curriculum(keras.utils.PyDataset):
     def __init__(
         self,
         text: TrainingText,
+        lessons: Lessons | None,
         plain: Sides,
         tokenizers: tuple[Tokenizer, Tokenizer],
         recipe: Plan,
@@ -53,18 +56,23 @@ class Curriculum(keras.utils.PyDataset):
             self.plain = pack(*plain)
 
         self._phases = []  # each with the batch at which it ends
-        varied = plain
-        if recipe.sampled_share:
-            # Each copy is seen at least twice before more of them would help.
-            epochs = self.total * recipe.sampled_share / len(self.plain)
-            copies = min(math.ceil(epochs / 2), math.ceil(_MOST_SAMPLED_PAIRS / len(plain[0])))
-            varied = _sampled(text, tokenizers, self.plain.row_lengths, copies, recipe.seed)
+        varied, share = (
+            plain,
+            recipe.sampled_share or _VARIED_SHARE * bool(lessons and lessons.varies),
+        )
+        # Each copy is seen at least twice before more of them would help.
+        epochs = self.total * share / len(self.plain)
+        copies = min(math.ceil(epochs / 2), math.ceil(_MOST_SAMPLED_PAIRS / len(plain[0])))
+        if lessons and (recipe.sampled_share or copies > 1):
+            encoders, varied = _encoders(tokenizers, recipe), (TokenSequences(), TokenSequences())
+            for seed in range(recipe.seed + 1, recipe.seed + 1 + copies):
+                encode_pairs(lessons.of(text, seed), encoders, self.plain.row_lengths, into=varied)
             varied = varied if len(varied[0]) else plain
         if recipe.two_way_share:
             both = (TokenSequences.joined(*varied), TokenSequences.joined(*varied[::-1]))
             self._phases.append((pack(*both), round(self.total * recipe.two_way_share)))
-        if recipe.sampled_share > recipe.two_way_share:
-            self._phases.append((pack(*varied), round(self.total * recipe.sampled_share)))
+        if share > recipe.two_way_share and varied is not plain:
+            self._phases.append((pack(*varied), round(self.total * share)))
         self._phases.append((self.plain, self.total))
 
     @property
@@ -89,18 +97,10 @@ class Curriculum(keras.utils.PyDataset):
         raise IndexError(index)
 
 
-def _sampled(
-    text: TrainingText,
-    tokenizers: tuple[Tokenizer, Tokenizer],
-    limits: tuple[int, int],
-    copies: int,
-    seed: int,
-) -> Sides:
-    """Copies of the corpus, each split into subwords anew, less the samples that outgrow a row."""
-    sides = TokenSequences(), TokenSequences()
-    source = target = SubwordSampler(tokenizers[0].processor, seed)
+def _encoders(tokenizers: tuple[Tokenizer, Tokenizer], recipe: Plan) -> tuple[Encode, Encode]:
+    if not recipe.sampled_share:
+        return tokenizers[0].encode, tokenizers[1].encode
+    source = target = SubwordSampler(tokenizers[0].processor, recipe.seed)
     if tokenizers[1] is not tokenizers[0]:
-        target = SubwordSampler(tokenizers[1].processor, seed + 1)
-    for _ in range(copies):
-        text.encode(source, target, limits, into=sides)
-    return sides
+        target = SubwordSampler(tokenizers[1].processor, recipe.seed + 1)
+    return source, target

@@ -59,19 +59,19 @@ class TrainingText:
         """The pairs to train on."""
         return itertools.filterfalse(self._is_held_out, self._pairs)
 
-    def encode(
-        self,
-        encode_source: Encode,
-        encode_target: Encode,
-        limits: tuple[int, int],
-        into: Sides | None = None,
-    ) -> tuple[Sides, int]:
-        """The ids of the pairs that fit `limits` with their end tokens, and how many do not."""
-        sides, too_long = into or (TokenSequences(), TokenSequences()), 0
-        for sources, targets in _chunks(self):
-            encoded = zip(encode_source(sources), encode_target(targets), strict=True)
-            kept = [(s, t) for s, t in encoded if len(s) < limits[0] and len(t) < limits[1]]
-            too_long += len(sources) - len(kept)
-            for index, side in enumerate(sides):
-                side.extend(pair[index] for pair in kept)
-        return sides, too_long
+
+def encode_pairs(
+    pairs: Iterable[Pair],
+    encoders: tuple[Encode, Encode],
+    limits: tuple[int, int],
+    into: Sides | None = None,
+) -> tuple[Sides, int]:
+    """The ids of the pairs that fit `limits` with their end tokens, and how many do not."""
+    sides, too_long = into or (TokenSequences(), TokenSequences()), 0
+    for sources, targets in _chunks(pairs):
+        encoded = zip(encoders[0](sources), encoders[1](targets), strict=True)
+        kept = [(s, t) for s, t in encoded if len(s) < limits[0] and len(t) < limits[1]]
+        too_long += len(sources) - len(kept)
+        for index, side in enumerate(sides):
+            side.extend(pair[index] for pair in kept)
+    return sides, too_long

@@ -11,14 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
-from keras_tfm.evaluation import score_translations
-from keras_tfm.models.translator import Translator
 from keras_tfm.recipes.checkpoint import Checkpoint
-from keras_tfm.recipes.data import MAX_TOKENS
 from keras_tfm.recipes.recipe import Plan
-from keras_tfm.text.corpus import Pair
+from keras_tfm.recipes.validation import Validation
 
 log = logging.getLogger(__name__)
 
@@ -28,31 +24,20 @@ _FEWEST_STEPS_BETWEEN_VALIDATIONS = 20
 
 
 class Monitor(keras.callbacks.Callback):
-    """Keeps `checkpoint` up to date, and `checkpoint.best_weights` the best so far.
-
-    `judge` is a float32 twin of the model in training, used for validation.
-    """
+    """Keeps `checkpoint` up to date, and `checkpoint.best_weights` the best so far."""
 
     def __init__(
         self,
         checkpoint: Checkpoint,
         path: Path,
-        judge: Translator,
-        validation: list[Pair],
+        validation: Validation,
         save_seconds: float,
         board: keras.callbacks.Callback | None,
     ) -> None:
         super().__init__()
         self.checkpoint = checkpoint
         self.path = path
-        self.judge = judge
-        sources = judge.tokenizer.encode([source for source, _ in validation])
-        targets = judge.target_tokenizer.encode([target for _, target in validation])
-        self.validation = [
-            pair
-            for pair, source, target in zip(validation, sources, targets, strict=True)
-            if len(source) < judge.max_source_length and len(target) < MAX_TOKENS
-        ]
+        self.validation = validation
         self.save_seconds = save_seconds
         self.board = board
         self.plan = Plan(**checkpoint.recipe)
@@ -128,30 +113,20 @@ class Monitor(keras.callbacks.Callback):
         model.set_weights(current)
         model.reset_metrics()
 
-        figures = self._figures(weights) if self.validation else {}
-        # Early in a run, or on hard data, no translation may score at all; the loss still moves.
-        merit = [figures["val_chrf"], -figures["val_loss"]] if figures else []
+        figures = self.validation.figures(weights) if self.validation.pairs else None
+        merit = figures.merit if figures else []
         is_best = merit > state.best_merit or not figures
         state.stale_validations = 0 if is_best else state.stale_validations + 1
         # On a handful of pairs an early model can win by chance, so there the last one is kept.
-        is_noise = len(self.validation) < _FEWEST_PAIRS_TO_CHOOSE_BY and not self.plan.patience
+        is_noise = (
+            len(self.validation.pairs) < _FEWEST_PAIRS_TO_CHOOSE_BY and not self.plan.patience
+        )
         if is_best or is_noise:
             state.best_merit, state.best_step, state.best_weights = merit, step, weights
-        scored = "; validation loss {val_loss:.3f}, BLEU {val_bleu:.1f}, chrF {val_chrf:.1f}"
-        scored = scored.format(**figures) if figures else ""
-        log.info("Step %d of %d: loss %.3f%s", step, self.steps, loss, scored)
-        if self.board:
-            self.board.on_epoch_end(step, {"loss": loss} | figures)
-
-    def _figures(self, weights: list[np.ndarray]) -> dict[str, float]:
-        """Greedy translations' scores, and the loss for each token, on the validation pairs."""
-        self.judge.model.set_weights(weights)
-        sources, references = zip(*self.validation, strict=True)
-        lengths = [len(ids) + 1 for ids in self.judge.target_tokenizer.encode([*references])]
-        found = self.judge.candidates(
-            sources, beam_size=1, max_length=min(max(lengths) + 7, MAX_TOKENS)
+        log.info(
+            "Step %d of %d: loss %.3f%s", step, self.steps, loss, f"; {figures}" * bool(figures)
         )
-        scores = score_translations([best.text for (best,) in found], references)
-        log_probability = self.judge.score(sources, references, length_penalty=0).sum()
-        loss = -float(log_probability) / sum(lengths)
-        return {"val_loss": loss, "val_bleu": scores.bleu, "val_chrf": scores.chrf}
+        if self.board:
+            known = figures._asdict().items() if figures else ()
+            scalars = {f"val_{name}": value for name, value in known if value is not None}
+            self.board.on_epoch_end(step, {"loss": loss} | scalars)

@@ -12,6 +12,7 @@ from typing import Any, Generic, Never, TypeVar
 from keras_tfm.checks import check_count, check_positive, check_range, check_rate
 from keras_tfm.presets import PRESETS, check_preset
 from keras_tfm.settings import check_settings, setting
+from keras_tfm.text.typed.profile import RULES, rule_names
 
 MOST_EPOCHS = 400  # where --minutes would allow more
 
@@ -19,6 +20,12 @@ Open = TypeVar("Open")  # what a setting holds until it has been chosen
 
 _check_share = functools.partial(check_range, least=0, most=1)
 _check_not_negative = functools.partial(check_range, least=0, most=2**31 - 1)
+
+
+def _check_rules(name: str, value: str) -> None:
+    if not isinstance(value, str):
+        raise ValueError(f"`{name}` must be one string, such as 'sentences,case'; got {value!r}.")
+    rule_names(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +45,9 @@ class _Settings(Generic[Open]):
     )
     two_way_share: float | Open = setting(
         None, float, "the share of the run, from its start, in both directions", _check_share
+    )
+    rules: str | Open = setting(
+        None, str, f"for typed text: all, none, or some of {','.join(RULES)}", _check_rules
     )
     label_smoothing: float = setting(0.1, float, "spread over the vocabulary", check_rate)
     accumulate: int = setting(1, int, "batches to a step", check_count)
@@ -108,6 +118,7 @@ def complete(
         dropout=max(dropout, 0.1) if fine_tuning else dropout,
         r_drop=1.25 if epochs >= 70 else 0.0,
         sampled_share=0.8 if epochs >= 12 else 0.0,
+        rules="none",
         two_way_share=0.4 if epochs >= 80 and not fine_tuning else 0.0,
     )
     return dataclasses.replace(chosen, **asked.given())

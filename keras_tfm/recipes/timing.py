@@ -42,7 +42,9 @@ def _time(trainer: Trainer, recipe: Plan) -> tuple[float, float]:
     """Tokens a second, and the seconds before the first step."""
     began, clock = time.monotonic(), _Clock()
     trial = dataclasses.replace(recipe, steps=2000, sampled_share=0.0, two_way_share=0.0)
-    trainer.fit_batches(trainer.compiled(trial).model, trainer.curriculum(trial), trial, clock)
+    trainer.fit_batches(
+        trainer.compiled(trial).model, trainer.curriculum(trial, varies=False), trial, clock
+    )
     tokens = min(recipe.batch_tokens, trainer.epoch_tokens)  # A tiny corpus fills no batch.
     return tokens / statistics.median(clock.batch_seconds[1:]), clock.first - began
 

@@ -15,10 +15,12 @@ from keras_tfm.models.translator import Translator
 from keras_tfm.presets import PRESETS
 from keras_tfm.recipes.checkpoint import Checkpoint
 from keras_tfm.recipes.curriculum import Curriculum
-from keras_tfm.recipes.data import MAX_TOKENS, TrainingText
+from keras_tfm.recipes.data import MAX_TOKENS, TrainingText, encode_pairs
 from keras_tfm.recipes.monitor import Monitor
 from keras_tfm.recipes.recipe import Plan, Recipe, complete, vocabulary_size_for
+from keras_tfm.recipes.validation import Validation
 from keras_tfm.text.tokenizer import Tokenizer
+from keras_tfm.text.typed.rules import COPYING_RULES, TextRules, writes_stand_ins
 from keras_tfm.training.accumulation import Accumulated
 from keras_tfm.training.loss import DistillationLoss, RDropLoss, TokenLoss
 from keras_tfm.training.schedule import Triangle
@@ -54,7 +56,13 @@ class Trainer:
             size = asked.vocabulary_size or vocabulary_size_for(text.bytes, text.characters)
             self.tokenizers = (Tokenizer.train(itertools.chain.from_iterable(text), size),) * 2
         source, target = self.tokenizers
-        self.sides, too_long = text.encode(source.encode, target.encode, (MAX_TOKENS, MAX_TOKENS))
+        self.rules = self._rules(asked.rules)
+        self.lessons = self.rules.lessons(text)
+        self.sides, too_long = encode_pairs(
+            self.lessons.of(text, asked.seed),
+            (source.encode, target.encode),
+            (MAX_TOKENS, MAX_TOKENS),
+        )
         if too_long:
             log.warning("Left out %d pairs that are longer than %d tokens.", too_long, MAX_TOKENS)
         self.pairs = len(self.sides[0])
@@ -68,9 +76,21 @@ class Trainer:
             "The first pair is %.80r, %.80r.",
             *(self.pairs, len(text.validation), target.vocabulary_size, *next(iter(text))),
         )
+        log.info("Rules for typed text: %s. To choose others, pass --rules.", self.rules)
         log.info("Using %s in %s, with %s.", devices, devices.precision, backend.NAME)
 
+    def _rules(self, asked: str | None) -> TextRules:
+        """A parent's or a teacher's, if it has any, since its model was trained under them."""
+        given = self.parent or self.teacher
+        rules = (given and given.rules) or TextRules.learn(self.text)
+        if asked is not None:
+            return rules.applying(asked)
+        is_taught = not self.teacher or self.teacher.rules
+        can_copy = is_taught and all(map(writes_stand_ins, self.tokenizers))
+        return rules if can_copy else rules.without(*COPYING_RULES)
+
     def recipe_for(self, asked: Recipe, tokens: float) -> Plan:
+        asked = dataclasses.replace(asked, rules=str(self.rules))
         if self.parent:  # The rates follow the nearest preset's.
             width = self.parent.model.get_config()["hidden_dim"]
             size = min(PRESETS, key=lambda name: abs(PRESETS[name]["hidden_dim"] - width))
@@ -119,10 +139,11 @@ class Trainer:
         together = recipe.accumulate * 16 if loops and self.devices.kind != "cpu" else 1
         model.compile(optimizer, loss, steps_per_execution=together)
         model.optimizer.build(model.trainable_variables)
-        return Translator(model, *self.tokenizers)
+        return Translator(model, *self.tokenizers, rules=self.rules)
 
-    def curriculum(self, recipe: Plan) -> Curriculum:
-        return Curriculum(self.text, self.sides, self.tokenizers, recipe)
+    def curriculum(self, recipe: Plan, varies: bool = True) -> Curriculum:
+        lessons = self.lessons if varies else None
+        return Curriculum(self.text, lessons, self.sides, self.tokenizers, recipe)
 
     def fit_batches(
         self,
@@ -161,7 +182,8 @@ class Trainer:
         board = keras.callbacks.TensorBoard(str(logs), write_graph=False) if logs else None
         if board:
             board.set_model(model)
-        monitor = Monitor(checkpoint, path, judge, self.text.validation, save_seconds, board)
+        validation = Validation(judge, self.text.validation, self.lessons)
+        monitor = Monitor(checkpoint, path, validation, save_seconds, board)
         with monitor.watching():
             if not monitor.finished:
                 self.fit_batches(model, batches, recipe, monitor)

@@ -1,6 +1,6 @@
 """What an export and an exported file report. Reading it takes no Keras."""
 
-WHOLE, CUT, TOO_LONG = range(3)  # the values of `status`
+WHOLE, CUT, TOO_LONG, MOVED = range(4)  # the values of `status`
 
 
 class ExportError(RuntimeError):

@@ -12,7 +12,7 @@ import numpy as np
 from keras_tfm.cores import usable_cores
 from keras_tfm.decoding.options import as_seed
 from keras_tfm.files import PathLike
-from keras_tfm.runtime.outcomes import CUT, TOO_LONG
+from keras_tfm.runtime.outcomes import CUT, MOVED, TOO_LONG
 from keras_tfm.text.lines import text_list
 from keras_tfm.text.translation import TextTooLongError, Translates, Translation
 
@@ -85,7 +85,8 @@ class LiteTranslator(Translates):
         seeding = {} if seed is None else {"seed": as_seed(seed + index)}
         result = run(text=np.frombuffer(text.encode(), np.uint8), **seeding)
         self._idle.put(run)
-        if result["status"] == TOO_LONG:
-            raise TextTooLongError(index, "it is over the exported limit. Split it into sentences.")
+        status = int(result["status"])
+        if status == TOO_LONG:
+            raise TextTooLongError(index, "it, or a sentence of it, is over the exported limit.")
         text = result["text"].tobytes().decode()
-        return [Translation(text, float(result["score"]), bool(result["status"] == CUT))]
+        return [Translation(text, float(result["score"]), status == CUT, status == MOVED)]

@@ -55,16 +55,20 @@ def _check_embedded(tokenizer: TextCodec, model: keras.Model) -> None:
         )
 
 
-def encode_within(
-    tokenizer: TextCodec, texts: Iterable[str], limit: int, added: int
-) -> list[list[int]]:
-    """The ids of each text, which with `added` more must be at most `limit`."""
+def checked_texts(texts: Iterable[str]) -> list[str]:
     texts = text_list("texts", texts)
     for index, text in enumerate(texts):
         if len(text) > MAX_LINE_CHARACTERS:
             size = f"{len(text):,} characters, for a limit of {MAX_LINE_CHARACTERS:,}."
             raise TextTooLongError(index, size)
-    encoded = tokenizer.encode(texts)
+    return texts
+
+
+def encode_within(
+    tokenizer: TextCodec, texts: Iterable[str], limit: int, added: int
+) -> list[list[int]]:
+    """The ids of each text, which with `added` more must be at most `limit`."""
+    encoded = tokenizer.encode(checked_texts(texts))
     for index, ids in enumerate(encoded):
         if len(ids) + added > limit:
             size = f"{len(ids) + added:,} tokens, for a limit of {limit:,}."

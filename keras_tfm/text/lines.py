@@ -4,6 +4,7 @@ import codecs
 import io
 import lzma
 import queue
+import random
 import re
 import threading
 import zlib
@@ -118,6 +119,18 @@ def in_chunks(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
             return
         if isinstance(item, Exception):
             raise item
+
+
+def sample_of(items: Iterable[Item], most: int) -> list[Item]:
+    """A reservoir sample, the same each time."""
+    kept: list[Item] = []
+    chance = random.Random(0)
+    for seen, item in enumerate(items):
+        if seen < most:
+            kept.append(item)
+        elif (slot := int(chance.random() * (seen + 1))) < most:
+            kept[slot] = item
+    return kept
 
 
 def text_list(name: str, texts: Iterable[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import random
 import re
 import tempfile
 from collections.abc import Iterable
@@ -18,7 +17,7 @@ from keras_tfm.checks import check_count
 from keras_tfm.cores import usable_cores
 from keras_tfm.ids import DEFAULT_IDS, UNKNOWN_ID, SpecialIds, check_ids
 from keras_tfm.text import string_tensors
-from keras_tfm.text.lines import text_list
+from keras_tfm.text.lines import sample_of, text_list
 from keras_tfm.text.normalization import ESCAPED_MARK, SPACE_MARK, as_table, normalization_rules
 
 _MOST_TRAINING_TEXTS = 200_000
@@ -92,7 +91,7 @@ class Tokenizer:
             )
         sample = [
             text.encode()[:_MOST_TRAINING_BYTES].decode(errors="ignore")
-            for text in text_list("texts", _sample(texts))
+            for text in text_list("texts", sample_of(texts, _MOST_TRAINING_TEXTS))
             if text.strip()
         ]
         if not sample:
@@ -180,18 +179,6 @@ class Tokenizer:
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Tokenizer":
         return cls(base64.b64decode(config["proto"]))
-
-
-def _sample(texts: Iterable[str]) -> list[str]:
-    """A reservoir sample, the same each time."""
-    kept: list[str] = []
-    chance = random.Random(0)
-    for seen, text in enumerate(texts):
-        if seen < _MOST_TRAINING_TEXTS:
-            kept.append(text)
-        elif (slot := int(chance.random() * (seen + 1))) < _MOST_TRAINING_TEXTS:
-            kept[slot] = text
-    return kept
 
 
 def _train(texts: list[str], vocabulary_size: int, coverage: float) -> bytes:

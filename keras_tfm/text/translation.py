@@ -4,9 +4,17 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+FLAWS = {
+    "cut": "reached the length limit, `max_length`, and may be cut short",
+    "moved": "had no place for a copied span, which was put at the end of its sentence",
+}
+
 
 class Translation(NamedTuple):
-    """One candidate. `cut` says that the search reached `max_length` before it had ended.
+    """One candidate. Of several sentences, the `score` is their mean.
+
+    `cut` says that the search reached `max_length` before it had ended. `moved` says that the model
+    found no place for a number, link or other copied span, which so stands at its sentence's end.
 
     >>> ((best,),) = tfm.LiteTranslator("saved_models/g2p.tflite").candidates(["dog"])
     >>> best.text, best.cut
@@ -16,6 +24,7 @@ class Translation(NamedTuple):
     text: str
     score: float
     cut: bool
+    moved: bool = False
 
 
 class TextTooLongError(ValueError):
@@ -23,7 +32,7 @@ class TextTooLongError(ValueError):
 
     def __init__(self, index: int, size: str) -> None:
         super().__init__(index, size)  # so that it can be pickled, as process pools need
-        self.index = index
+        self.index, self.size = index, size
         self.reason = f"is too long: {size}"
 
     def __str__(self) -> str:
@@ -31,14 +40,12 @@ class TextTooLongError(ValueError):
 
 
 def best_texts(candidates: list[list[Translation]], as_one: bool, warn: bool = True) -> Any:
-    """The best text of each, or of the only one. Plain strings cannot show a cut, so it warns."""
+    """The best text of each, or of the only one. Plain strings cannot show a flaw, so it warns."""
     best = [found[0] for found in candidates]
-    if warn and (cut := [index for index, translation in enumerate(best) if translation.cut]):
-        warnings.warn(
-            f"{len(cut)} of {len(best)} outputs reached `max_length` and may be cut "
-            f"short; the first is of text {cut[0]}.",
-            stacklevel=3,
-        )
+    for flaw, meaning in FLAWS.items() if warn else ():
+        if flawed := [index for index, found in enumerate(best) if getattr(found, flaw)]:
+            count = f"{len(flawed)} of {len(best)} outputs"
+            warnings.warn(f"{count} {meaning}; the first is of text {flawed[0]}.", stacklevel=3)
     return best[0].text if as_one else [translation.text for translation in best]
 
 
@@ -53,7 +60,7 @@ class Translates:
     def translate(self, texts: str | Iterable[str], **options: Any) -> Any:
         """A translation for each text, or one for one string. Blank text gives "".
 
-        The options are those of `candidates`. Warns if a translation reached `max_length`;
-        `candidates` says so for each.
+        The options are those of `candidates`. Warns if a translation reached `max_length`, or had
+        a span moved; `candidates` says so for each.
         """
         return best_texts(self.candidates(texts, n_best=1, **options), isinstance(texts, str))

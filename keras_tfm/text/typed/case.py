@@ -1,0 +1,42 @@
+"""Gives the words of a sentence in upper, title or lower case the case that they usually have."""
+
+from keras_tfm.text.typed.arrays import Array, Runs, equal, where
+from keras_tfm.text.typed.characters import ALPHANUMERIC
+from keras_tfm.text.typed.lexicon import Form
+from keras_tfm.text.typed.profile import Profile
+from keras_tfm.text.typed.text import Text
+from keras_tfm.text.typed.words import Words
+
+
+def first_words(text: Text, words: Words, sentences: Runs) -> Array:
+    """The first letter of each sentence that begins with a word."""
+    return words.opens & equal(sentences.so_far(text.is_(*ALPHANUMERIC)), 1)
+
+
+def recased(text: Text, words: Words, sentences: Runs, profile: Profile) -> tuple[Array, Array]:
+    """The code points, and where the sentence was in capitals, as its translation should be."""
+
+    def count(mask: Array) -> Array:
+        return sentences.count(words.opens & mask)
+
+    is_mixed, is_small, is_capital, is_upper = (equal(words.form, form) for form in Form)
+    is_first, is_known = first_words(text, words, sentences), words.usual_form > Form.UNKNOWN
+    usual = where(is_known, words.usual_form, profile.rare_form)
+    is_loud = is_upper & (usual < Form.UPPER)
+    is_shouted = (count(is_loud) > 0) & (count(is_small | is_capital & (words.length > 1)) < 1)
+    if not profile.has_capitals:
+        return where(words.inside, profile.lower(text.codes), text.codes), is_shouted
+
+    is_hushed = count(is_mixed | is_capital | is_upper) < 1
+    # A title may keep its short words small. "Go to New York" is not one.
+    small, capitals = count(is_small), count(is_capital & ~is_first)
+    odd = count(is_capital & ~is_first & equal(words.usual_form, Form.LOWER))
+    is_title = (capitals >= small) & (2 * odd > small + 1)
+    is_title &= count(is_small & (words.length > 4)) < 1
+
+    is_stressed = is_loud & (words.length > 2)  # where "US" and "IT" are words of their own
+    changes = words.inside & (is_shouted | is_hushed | is_known & (is_title | is_stressed))
+    codes = where(changes, profile.lower(text.codes), text.codes)
+    is_raised = changes & (equal(usual, Form.UPPER) | words.opens & equal(usual, Form.CAPITAL))
+    is_raised |= is_first & (changes | is_small)
+    return where(is_raised, profile.upper(codes), codes), is_shouted

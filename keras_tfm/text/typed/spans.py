@@ -1,0 +1,94 @@
+"""What is copied and not translated."""
+
+import string
+
+import numpy as np
+
+from keras_tfm.text.typed.arrays import Array, as_int, column, equal, row_sums, take
+from keras_tfm.text.typed.characters import (
+    ALPHANUMERIC,
+    BLANKS,
+    PUNCTUATION,
+    SPACED_LETTERS,
+    Kind,
+    codes_of,
+)
+from keras_tfm.text.typed.profile import Profile
+from keras_tfm.text.typed.text import Text
+
+_ASCII_ALPHANUMERIC = string.ascii_letters + string.digits
+_IN_LINKS = "!#$%&'()*+,-./:;=?@[]_~|"
+_ENDS_A_LINK = "/#=_-~+%"
+_DOMAINS = "com", "org", "net", "edu", "gov", "app", "dev"  # or any two letters
+_FOLDED = codes_of("".join(map(chr, range(128))).lower())
+
+
+def copied(text: Text, profile: Profile) -> Array:
+    mask = text.codes < 0
+    if profile.applies("numbers"):
+        mask |= numbers(text, profile.counters)
+    if profile.applies("spans"):
+        mask |= links(text) | text.is_(Kind.FOREIGN, Kind.EMOJI, Kind.SYMBOL)
+    return mask | _bridges(text, mask)
+
+
+def numbers(text: Text, counters: str) -> Array:
+    """Digits with any sign, and codes such as A380."""
+    is_digit = text.is_(Kind.DIGIT)
+    is_part = is_digit | text.is_in(string.ascii_letters)
+    runs = text.runs_of(is_part)
+    mask = is_part & runs.has(is_digit)
+    if counters:
+        is_counter = _is_among(text.at(text.codes, runs.ends), codes_of(counters))
+        is_teen = text.is_in("1") & text.after(text.is_in("012"))
+        is_small = equal(runs.ends - runs.starts - as_int(take(is_teen, runs.starts)), 1)
+        mask &= ~runs.spread(is_counter & is_small)
+    is_sign = text.is_in("-+.") & text.before(text.is_(*BLANKS) | text.is_in('("'))
+    return mask | is_sign & text.after(mask & is_digit)
+
+
+def links(text: Text) -> Array:
+    """Web and e-mail addresses and @names, without the punctuation around them."""
+    is_letter = text.is_(*SPACED_LETTERS, Kind.FOREIGN, Kind.DIGIT)
+    is_part = is_letter | text.is_in(_IN_LINKS + _ASCII_ALPHANUMERIC)
+    runs = text.runs_of(is_part)
+
+    folded = take(_FOLDED, text.ascii)
+    next_three = (text.after(folded) * 128 + text.after(folded, 2)) * 128 + text.after(folded, 3)
+
+    def is_followed_by(*triples: str) -> Array:
+        keys = np.array([codes_of(triple) @ [128**2, 128, 1] for triple in triples], "int32")
+        return _is_among(next_three, keys)
+
+    is_small = text.is_in(string.ascii_lowercase)
+    is_country = text.after(is_small) & text.after(is_small, 2) & ~text.after(is_letter, 3)
+    is_domain = is_followed_by(*_DOMAINS) & ~text.after(is_letter, 4) | is_country
+    is_domain |= is_followed_by("inf") & text.after(text.is_in("o"), 4)
+    is_telling = is_letter & is_followed_by("://") | text.is_in("wW") & is_followed_by("ww.")
+    is_telling |= text.is_in(".") & text.before(is_letter) & is_domain
+    is_at = text.is_in("@") & text.after(is_letter)
+
+    has_begun = is_part & (runs.so_far(is_letter | is_at) > 0)
+    depth = runs.so_far(as_int(text.is_in("(") & has_begun) - as_int(text.is_in(")")))
+    closes_own = text.is_in(")") & (depth >= 0)
+    may_end = is_letter | text.is_in(_ENDS_A_LINK) | closes_own
+    return has_begun & runs.has(is_telling | is_at) & (runs.to_come(may_end) > 0)
+
+
+def _is_among(values: Array, members: np.ndarray) -> Array:
+    return row_sums(equal(column(values), members)) > 0
+
+
+def _bridges(text: Text, mask: Array) -> Array:
+    """What makes one span of two, as in "3.5", "10:30", "5 €" and a foreign phrase."""
+    gaps = text.runs_of(mask)
+    left, right = gaps.starts - 1, gaps.ends
+    length = gaps.ends - gaps.starts
+    is_foreign = text.is_(Kind.FOREIGN)
+    is_phrase = text.at(is_foreign, left) & text.at(is_foreign, right)
+    bridged = is_phrase & equal(gaps.totals(~text.is_(Kind.SPACE, *PUNCTUATION)), 0)
+    bridged |= equal(gaps.totals(~text.is_(Kind.SPACE)), 0)
+    is_whole = text.is_(*ALPHANUMERIC)
+    is_tight = equal(length, 1) & text.at(is_whole, left) & text.at(is_whole, right)
+    bridged |= is_tight & equal(gaps.totals(text.is_in(".,:/-'") | equal(text.codes, ord("–"))), 1)
+    return gaps.spread(bridged)
