@@ -12,6 +12,7 @@ from keras_tfm.decoding.strategies import Sample as Sample
 from keras_tfm.ids import SpecialIds as SpecialIds
 from keras_tfm.interop.convert import ConversionWarning as ConversionWarning
 from keras_tfm.interop.convert import convert as convert
+from keras_tfm.interop.pretrained import load_pretrained as load_pretrained
 from keras_tfm.layers.attention import ScaledDotProductAttention as ScaledDotProductAttention
 from keras_tfm.layers.blocks import TransformerDecoderBlock as TransformerDecoderBlock
 from keras_tfm.layers.blocks import TransformerEncoderBlock as TransformerEncoderBlock
@@ -19,6 +20,7 @@ from keras_tfm.layers.lora import enable_lora as enable_lora
 from keras_tfm.layers.multi_head import MultiHeadAttention as MultiHeadAttention
 from keras_tfm.layers.positions import SinusoidalPositionEmbedding as SinusoidalPositionEmbedding
 from keras_tfm.layers.recording import attention_maps as attention_maps
+from keras_tfm.layers.relative import RelativePositionBias as RelativePositionBias
 from keras_tfm.models.alignment import AttentionMaps as AttentionMaps
 from keras_tfm.models.encoder_decoder import EncoderDecoder as EncoderDecoder
 from keras_tfm.models.generative import Generative as Generative

@@ -65,8 +65,16 @@ def _parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help="whether quotes enclose the cells, or are part of the text",
     )
-    search = argparse.ArgumentParser(add_help=False)
-    search.add_argument("model", help="a .keras file; translate and evaluate take a .tflite too")
+    prefix = argparse.ArgumentParser(add_help=False)
+    prefix.add_argument(
+        "--prefix", metavar="TEXT", help="a pretrained model's task or language tag"
+    )
+    search = argparse.ArgumentParser(add_help=False, parents=[prefix])
+    search.add_argument(
+        "model",
+        help="a .keras file, or a Marian or T5 checkpoint's hub name or folder; translate and "
+        "evaluate take a .tflite file too",
+    )
     for field in dataclasses.fields(SearchOptions):
         _add_flag(search, field)
 
@@ -75,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(run=run)
         return sub
 
-    sub = command("train", _train, corpus)
+    sub = command("train", _train, corpus, prefix)
     sub.add_argument("--out", required=True, metavar="FILE", help="the .keras file to write")
     length = sub.add_mutually_exclusive_group()
     length.add_argument("--minutes", type=float, help="about how long to take (default: 20)")
@@ -84,11 +92,13 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument(
             f"--validation-{side}", metavar="FILE", help="default: hold some pairs out"
         )
-    sub.add_argument("--start-from", metavar="FILE", help="fine-tune this translator")
+    sub.add_argument(
+        "--start-from", metavar="MODEL", help="fine-tune this translator or checkpoint"
+    )
     sub.add_argument(
         "--overwrite", action="store_true", help="start again, and replace any finished model"
     )
-    sub.add_argument("--teacher", metavar="FILE", help="distil this translator")
+    sub.add_argument("--teacher", metavar="MODEL", help="distil this translator or checkpoint")
     sub.add_argument("--logs", metavar="FOLDER", help="write TensorBoard logs")
     sub.add_argument(
         "--save-seconds", type=float, default=60, help="between checkpoints (default: 60)"
@@ -151,25 +161,35 @@ def _train(args: argparse.Namespace) -> None:
         validation=_corpus(args, "validation_") if has_validation else None,
         recipe=Recipe(**_settings(args, Recipe)),
         **_given(
-            args, "minutes", "epochs", "start_from", "teacher", "overwrite", "logs", "save_seconds"
+            args,
+            "minutes",
+            "epochs",
+            "start_from",
+            "teacher",
+            "prefix",
+            "overwrite",
+            "logs",
+            "save_seconds",
         ),
     )
 
 
-def _translator(path: str) -> Translates:
+def _translator(path: str, prefix: str | None) -> Translates:
     if path.endswith(".tflite"):
+        if prefix is not None:
+            raise ValueError("A .tflite file's prefix is fixed when it is exported; drop --prefix.")
         return LiteTranslator(path)
     import_keras_quietly()
-    from keras_tfm.models.loading import load_translator
+    from keras_tfm.interop.pretrained import open_model
 
-    return load_translator(path)
+    return open_model(path, prefix)
 
 
 def _translations(
     args: argparse.Namespace, name: str, lines: Iterable[tuple[int, str]]
 ) -> Iterator[list[str]]:
     """Translates numbered lines a chunk at a time, and names any that is too long or has a flaw."""
-    translator = _translator(args.model)
+    translator = _translator(args.model, args.prefix)
     translator.candidates([], **_settings(args, SearchOptions))  # checks the settings
 
     def translated(chunk: list[tuple[int, str]]) -> list[str]:
@@ -219,13 +239,13 @@ def _export(args: argparse.Namespace) -> None:
     """Write a .tflite file or a SavedModel, with the tokenizers and the search inside."""
     import_keras_quietly()
     from keras_tfm import api
-    from keras_tfm.models.loading import load
+    from keras_tfm.interop.pretrained import open_model
 
-    kinds = api.Translator, api.TextModel, api.Transformer, api.LanguageModel, api.EncoderDecoder
+    kinds = api.TextModel, api.Transformer, api.LanguageModel, api.EncoderDecoder
     options = _settings(args, SearchOptions) | _given(
         args, "quantize", "static", "max_source_length"
     )
-    load(args.model, *kinds).export(args.out, **options)
+    open_model(args.model, args.prefix, *kinds).export(args.out, **options)
     kind = "SavedModel folder" if os.path.isdir(args.out) else "LiteRT file"
     log.info("Wrote the %s %s, and checked it against the model.", kind, args.out)
 

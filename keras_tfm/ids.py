@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from keras import ops
 
 from keras_tfm.backend import Tensor, is_concrete, to_numpy
 from keras_tfm.backend.checks import check_tensors
@@ -24,6 +25,24 @@ class SpecialIds(NamedTuple):
 
 
 DEFAULT_IDS = SpecialIds()
+
+
+def real_with_start(ids: Tensor, pad_id: int) -> Tensor:
+    """Which of a decoder's inputs are not padding, if that is also its start token.
+
+    A start token stands before a real one, or first in a row that has none.
+    """
+    real = ops.cast(ops.not_equal(ids, pad_id), "int32")
+    is_blank = 1 - ops.max(real, axis=1, keepdims=True)
+    following = ops.concatenate([real[:, 1:], ops.zeros_like(is_blank)], axis=1)
+    first = ops.concatenate([is_blank, ops.zeros_like(real[:, 1:])], axis=1)
+    return real + following + first > 0
+
+
+def real_decoder_inputs(ids: Tensor, special: SpecialIds) -> Tensor:
+    if special.start == special.pad:
+        return real_with_start(ids, special.pad)
+    return ops.not_equal(ids, special.pad)
 
 
 def check_ids(name: str, ids: Tensor, vocabulary_size: int) -> None:

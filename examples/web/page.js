@@ -5,6 +5,7 @@ const MESSAGES = {
   cut: "The translation reached the length limit, and is cut short.",
   refused: "That text, or a sentence of it, is too long for this model.",
   moved: "A number, link or emoji found no place, and stands at the end of its sentence.",
+  unread: "The model's vocabulary lacks a character of that text.",
 };
 
 let translator;

@@ -2,7 +2,7 @@
 import { Tensor, getGlobalLiteRtPromise, loadAndCompile, loadLiteRt } from "@litertjs/core";
 
 const WASM_FOLDER = new URL("node_modules/@litertjs/core/wasm/", import.meta.url).href;
-const STATUSES = ["whole", "cut", "refused", "moved"];
+const STATUSES = ["whole", "cut", "refused", "moved", "unread"];
 
 /** Takes the bytes of a .tflite file. */
 export async function loadTranslator(bytes) {
@@ -19,7 +19,7 @@ export async function loadTranslator(bytes) {
   return { translate: (text) => translate(signature, text), delete: () => model.delete() };
 }
 
-/** Gives the translation's `text`, and its `status`: "whole", "cut", "refused" or "moved". */
+/** Gives the translation's `text`, and its `status`, which is one of STATUSES. */
 async function translate(signature, text) {
   const [room] = signature.getInputDetails()[0].shape;
   const buffer = new Uint8Array(room);

@@ -34,7 +34,7 @@ class Driver:
     def begin(self, source: Any, prompt_ids: Tensor | None, padded: bool = True) -> Progress:
         """Without a prompt, the first step's input is the start token."""
         special = self.model.special_ids
-        prompt, last = (None, None) if prompt_ids is None else split_ids(prompt_ids, special.pad)
+        prompt, last = (None, None) if prompt_ids is None else split_ids(prompt_ids, special)
         start = self.model.start if padded else self.model.start_unpadded
         state = start(source, prompt, self.strategy.width)
         progress = begin(

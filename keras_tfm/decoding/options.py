@@ -21,6 +21,14 @@ check_penalty = functools.partial(check_range, least=-5, most=5)
 check_share = functools.partial(check_positive, most=1)
 
 
+def _check_optional_length(name: str, value: int, most: int = MAX_LENGTH) -> None:
+    if value != 0:
+        check_count(name, value, most)
+
+
+_check_ngram_size = functools.partial(_check_optional_length, most=32)
+
+
 def _check_temperature(name: str, value: float) -> None:
     if value != 0:
         check_positive(name, value)
@@ -40,6 +48,10 @@ class SearchOptions:
         check_beam_size,
     )
     max_length: int = setting(256, int, "the most tokens in an output", check_length)
+    min_length: int = setting(0, int, "the fewest tokens in an output", _check_optional_length)
+    no_repeat_ngram_size: int = setting(
+        0, int, "no so many tokens in a row come twice; 0 is off", _check_ngram_size
+    )
     length_penalty: float = setting(
         1.0, float, "a score is the log-probability over length to this power", check_penalty
     )
@@ -85,6 +97,15 @@ class SearchOptions:
     def samples(self) -> bool:
         """Any of the sampling settings turns it on, except temperature 0, which is greedy."""
         return self._asks_to_sample and self.temperature != 0
+
+    @property
+    def steers(self) -> bool:
+        """Whether it does anything but take the likeliest token."""
+        return (
+            self.samples
+            or max(self.beam_size, self.min_length) > 1
+            or self.no_repeat_ngram_size > 0
+        )
 
 
 def as_seed(seed: int | None) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from keras import ops
 
 from keras_tfm.backend import Tensor, take_in_rows
+from keras_tfm.ids import SpecialIds, real_decoder_inputs
 from keras_tfm.layers.masks import end_of, positions_from
 
 
@@ -23,7 +24,9 @@ def right_aligned(x: Tensor, real: Tensor, fill: int) -> Tensor:
     return ops.where(inside, take_in_rows(x, ops.maximum(index, 0)), fill)
 
 
-def split_ids(prompt_ids: Tensor, pad_id: int) -> tuple[Prompt, Tensor]:
+def split_ids(prompt_ids: Tensor, special: SpecialIds) -> tuple[Prompt, Tensor]:
     """For ids that are padded on either side: the prompt, and each row's last id, `[batch, 1]`."""
-    ids = right_aligned(prompt_ids, ops.not_equal(prompt_ids, pad_id), pad_id)
-    return Prompt(ids[:, :-1], ops.not_equal(ids[:, :-1], pad_id)), ops.expand_dims(ids[:, -1], 1)
+    real = real_decoder_inputs(prompt_ids, special)
+    ids = right_aligned(prompt_ids, real, special.pad)
+    mask = right_aligned(ops.cast(real, "int32"), real, 0) > 0
+    return Prompt(ids[:, :-1], mask[:, :-1]), ops.expand_dims(ids[:, -1], 1)

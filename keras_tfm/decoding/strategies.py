@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_tfm.backend import Tensor, write_at
 from keras_tfm.checks import check_count, check_positive
+from keras_tfm.decoding.bans import NO_BANS, Bans
 from keras_tfm.decoding.options import SearchOptions, check_beam_size, check_penalty, check_share
 from keras_tfm.decoding.search import IMPOSSIBLE, Frontier, Hypotheses, pick
 from keras_tfm.ids import SpecialIds
@@ -28,7 +29,9 @@ def _group_size(vocabulary_size: int) -> int:
     )
 
 
-def _largest(logits: Tensor, offsets: Tensor, banned: Iterable[int]) -> tuple[Tensor, ...]:
+def _largest(
+    logits: Tensor, offsets: Tensor, banned: Iterable[int], bias: Tensor | None
+) -> tuple[Tensor, ...]:
     """The best continuations of `[batch, width, vocabulary]` logits, as many as the width.
 
     Returns their log-probabilities added to their parent's `offsets`, their parents, their
@@ -42,6 +45,7 @@ def _largest(logits: Tensor, offsets: Tensor, banned: Iterable[int]) -> tuple[Te
     log_total = peak + ops.log(ops.sum(ops.exp(logits - peak), axis=-1, keepdims=True))
     base = ops.expand_dims(offsets, -1) - log_total
 
+    logits = logits if bias is None else logits + bias
     group = _group_size(size)
     groups = math.ceil(size / group)
     ban = np.zeros(groups * group, "float32")
@@ -85,6 +89,7 @@ class Greedy:
     """
 
     length_penalty: float = SearchOptions.length_penalty
+    bans: Bans = NO_BANS
 
     def __post_init__(self) -> None:
         check_penalty("length_penalty", self.length_penalty)
@@ -96,16 +101,19 @@ class Greedy:
     def start(self, frontier: Frontier) -> Tensor:
         return ops.zeros_like(frontier.tokens)  # the lengths
 
-    def choose(self, logits: Tensor, index: Tensor, special: SpecialIds) -> tuple[Tensor, Tensor]:
+    def choose(
+        self, logits: Tensor, bias: Tensor | None, index: Tensor, special: SpecialIds
+    ) -> tuple[Tensor, Tensor]:
         """The next tokens and their log-probabilities, both `[batch, 1]`."""
         zeros = ops.zeros_like(logits[:, :, 0])
-        log_probs, _, tokens, _ = _largest(logits, zeros, {special.pad} - {special.end})
+        log_probs, _, tokens, _ = _largest(logits, zeros, {special.pad} - {special.end}, bias)
         return tokens, log_probs
 
     def advance(
         self, frontier: Frontier, notes: Tensor, logits: Tensor, index: Tensor, special: SpecialIds
     ) -> tuple[Frontier, Tensor]:
-        tokens, log_probs = self.choose(logits, index, special)
+        bias = self.bans.bias(frontier.ids, index, logits.shape[-1], special.end)
+        tokens, log_probs = self.choose(logits, bias, index, special)
         done = ops.expand_dims(frontier.done, 1)
         tokens = ops.where(done, special.pad, tokens)
         frontier = frontier._replace(
@@ -153,12 +161,15 @@ class Sample(Greedy):
         if self.top_p is not None:
             check_share("top_p", self.top_p)
 
-    def choose(self, logits: Tensor, index: Tensor, special: SpecialIds) -> tuple[Tensor, Tensor]:
+    def choose(
+        self, logits: Tensor, bias: Tensor | None, index: Tensor, special: SpecialIds
+    ) -> tuple[Tensor, Tensor]:
         log_probs = ops.log_softmax(logits[:, 0])
         size = logits.shape[-1]
         tokens = ops.zeros_like(log_probs, "int32") + ops.arange(size, dtype="int32")
         banned = -1 if special.pad == special.end else special.pad
         values = ops.where(ops.equal(tokens, banned), IMPOSSIBLE, log_probs)
+        values = values if bias is None else values + bias[:, 0]
         if self.top_k or self.top_p:
             values, tokens = ops.top_k(values, min(self.top_k or size, size))
         peak = ops.max(values, axis=-1, keepdims=True)
@@ -181,7 +192,9 @@ class Forced(Greedy):
 
     ids: Tensor
 
-    def choose(self, logits: Tensor, index: Tensor, special: SpecialIds) -> tuple[Tensor, Tensor]:
+    def choose(
+        self, logits: Tensor, bias: Tensor | None, index: Tensor, special: SpecialIds
+    ) -> tuple[Tensor, Tensor]:
         tokens = ops.expand_dims(ops.take(self.ids, index, axis=1), 1)
         log_probs = pick(ops.log_softmax(logits[:, 0]), tokens)
         return tokens, ops.where(ops.equal(tokens, special.pad), 0, log_probs)
@@ -208,6 +221,7 @@ class Beam:
 
     size: int
     length_penalty: float = SearchOptions.length_penalty
+    bans: Bans = NO_BANS
 
     def __post_init__(self) -> None:
         check_beam_size("beam_size", self.size)
@@ -228,11 +242,13 @@ class Beam:
         index: Tensor,
         special: SpecialIds,
     ) -> tuple[Frontier, _Finished]:
+        bias = self.bans.bias(frontier.ids, index, logits.shape[-1], special.end)
         log_probs, parents, tokens, base = _largest(
-            logits, frontier.log_probs, {special.pad, special.end}
+            logits, frontier.log_probs, {special.pad, special.end}, bias
         )
         is_last = ops.equal(index + 1, ops.shape(frontier.ids)[-1])
         ended = base + logits[:, :, special.end]
+        ended = ended if bias is None else ended + bias[:, :, special.end]
         admitted = ops.logical_and(ended >= log_probs[:, -1:], _is_possible(ended))
         # At the limit, a row that has any whole hypothesis fills its pool with whole ones.
         has_any = ops.logical_or(_is_possible(notes.scores[:, 0]), ops.any(admitted, axis=1))
@@ -271,8 +287,10 @@ class Beam:
 
 def strategy_for(options: SearchOptions, draws: Tensor | None = None) -> Greedy | Beam:
     """A beam of one would find what `Greedy` does, with more work."""
+    bans = Bans(min_length=options.min_length, no_repeat_ngram_size=options.no_repeat_ngram_size)
     if options.samples:
         return Sample(
+            bans=bans,
             draws=draws,
             temperature=options.temperature or Sample.temperature,
             top_k=options.top_k,
@@ -280,5 +298,5 @@ def strategy_for(options: SearchOptions, draws: Tensor | None = None) -> Greedy 
             length_penalty=options.length_penalty,
         )
     if options.beam_size > 1:
-        return Beam(options.beam_size, options.length_penalty)
-    return Greedy(length_penalty=options.length_penalty)
+        return Beam(options.beam_size, options.length_penalty, bans)
+    return Greedy(length_penalty=options.length_penalty, bans=bans)

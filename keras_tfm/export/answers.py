@@ -11,7 +11,7 @@ from keras_tfm.export.subject import Subject
 from keras_tfm.export.text_graph import detokenize, read
 from keras_tfm.export.verification import named_outputs
 from keras_tfm.ids import UNKNOWN_ID
-from keras_tfm.runtime.outcomes import CUT, TOO_LONG, WHOLE
+from keras_tfm.runtime.outcomes import CUT, TOO_LONG, UNREAD, WHOLE
 from keras_tfm.text.framing import SPACES, Role
 from keras_tfm.text.predicting import call_on_ids
 
@@ -28,11 +28,12 @@ class Row(NamedTuple):
 def read_row(subject: Subject, text: Tensor) -> Row:
     assert subject.sides.reader is not None
     framing, limit = subject.framing, subject.options.max_source_length
-    ids, too_long = read(text, subject.sides.reader.proto, limit + 1 - framing.added)
+    reader, prefix = subject.sides.reader, list(subject.sides.prefix_ids)
+    ids, too_long = read(text, reader, limit + 1 - framing.added - len(prefix))
     ids = ids[: tf.where(too_long, 1, tf.size(ids))]
     has_text, wanted, joins = tf.size(ids) > 1, ~too_long, tf.constant(False)
     if framing.role is Role.SOURCE:
-        wanted = has_text
+        wanted, ids = has_text, tf.concat([prefix, ids], axis=0) if prefix else ids
     elif framing.role is Role.PROMPT:
         ids = tf.concat([[framing.special_ids.start], ids], axis=0)[:-1]
         last = tf.cast(tf.concat([tf.zeros([1], tf.uint8), text], axis=0)[-1:], tf.int32)
@@ -79,12 +80,21 @@ def answer(
     if not subject.generates:
         outputs = _outputs(subject, row.ids)
         outputs = {name: x * tf.cast(row.wanted, x.dtype) for name, x in outputs.items()}
-        return outputs | {"status": tf.where(row.too_long, TOO_LONG, WHOLE)}
+        return outputs | {"status": status_of(subject, row, tf.constant(WHOLE))}
     ids = tf.cast(row.ids[None], subject.framing.dtype)
     padded = subject.framing.length is not None
     found = graphs.search(subject, [ids], seed, row.wanted, padded, tf.reshape(number, [1]))
     outputs = _written(subject, found, row.joins if subject.framing.role is Role.PROMPT else False)
-    return outputs | {"status": tf.where(row.too_long, TOO_LONG, outputs["status"])}
+    return outputs | {"status": status_of(subject, row, outputs["status"])}
+
+
+def status_of(subject: Subject, row: Row, status: Tensor) -> Tensor:
+    """The search's `status`, with what is wrong with the source; for one row, or for a batch."""
+    assert subject.sides.reader is not None
+    if (unknown := subject.sides.reader.unknown_id) is not None:
+        is_unread = tf.reduce_any(tf.equal(row.ids, unknown), axis=-1)
+        status = tf.where(is_unread & tf.equal(status, WHOLE), UNREAD, status)
+    return tf.where(row.too_long, TOO_LONG, status)
 
 
 def _outputs(subject: Subject, ids: Tensor) -> dict[str, Tensor]:
@@ -96,7 +106,7 @@ def _outputs(subject: Subject, ids: Tensor) -> dict[str, Tensor]:
 
 def _written(subject: Subject, found: graphs.Found, joins: Tensor) -> dict[str, Tensor]:
     writer, ids = subject.sides.writer, found.ids[0]
-    result = {"output": ids} if writer is None else {"text": detokenize(ids, writer.proto, joins)}
+    result = {"output": ids} if writer is None else {"text": detokenize(ids, writer, joins)}
     return result | {"score": found.score[0], "status": tf.where(found.cut[0], CUT, WHOLE)}
 
 

@@ -44,10 +44,10 @@ class ExportOptions:
             )
         if self.format != "litert" and (self.static or self.quantize not in (None, "float32")):
             raise ValueError("`quantize` and `static` are for the 'litert' format, a .tflite file.")
-        if self.static and (self.search.beam_size != 1 or self.search.samples):
+        if self.static and self.search.steers:
             raise ValueError(
                 "A static file holds one decoding step and no search; drop `beam_size` and the "
-                "sampling options."
+                "other options of one."
             )
         if self.search.seed is not None:
             raise ValueError("A file that samples takes `seed` as an input of each call; drop it.")

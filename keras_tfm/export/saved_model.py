@@ -8,12 +8,20 @@ import tensorflow as tf
 
 from keras_tfm.backend import Tensor, portable_ops
 from keras_tfm.export import graphs
-from keras_tfm.export.answers import Row, answer, length_name, longest_outputs, padded_to, read_row
+from keras_tfm.export.answers import (
+    Row,
+    answer,
+    length_name,
+    longest_outputs,
+    padded_to,
+    read_row,
+    status_of,
+)
 from keras_tfm.export.subject import Subject
 from keras_tfm.export.text_graph import detokenize
 from keras_tfm.export.typed_graph import as_string, many_texts
 from keras_tfm.export.verification import Outputs
-from keras_tfm.runtime.outcomes import CUT, TOO_LONG, WHOLE
+from keras_tfm.runtime.outcomes import CUT, WHOLE
 
 _KEY = "serving_default"
 
@@ -63,7 +71,7 @@ def _together(subject: Subject, rows: Row, lengths: Tensor, seed: Tensor) -> dic
     ids = rows.ids[:, : tf.maximum(tf.reduce_max(lengths), 1)]
     found = graphs.search(subject, [ids], seed, rows.wanted, numbers=_numbers(rows))
     outputs = _written(subject, found, rows.joins)
-    return outputs | {"status": tf.where(rows.too_long, TOO_LONG, outputs["status"])}
+    return outputs | {"status": status_of(subject, rows, outputs["status"])}
 
 
 def _one_by_one(subject: Subject, rows: Row, lengths: Tensor, seed: Tensor) -> dict[str, Tensor]:
@@ -99,7 +107,7 @@ def _written(subject: Subject, found: graphs.Found, joins: Tensor) -> dict[str, 
     if (writer := subject.sides.writer) is None:
         return outputs | {"output": found.ids}
     texts = tf.map_fn(
-        lambda row: as_string(detokenize(row[0], writer.proto, row[1])),
+        lambda row: as_string(detokenize(row[0], writer, row[1])),
         (found.ids, joins),
         fn_output_signature=tf.TensorSpec([], tf.string),
     )

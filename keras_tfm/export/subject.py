@@ -25,12 +25,13 @@ _SAMPLE_LENGTHS = (1, 3, 6, 10)
 
 
 class TextSides(NamedTuple):
-    """The name of the signature that has tokenizers, those, and any rules for typed text."""
+    """The name of the signature that has tokenizers, those, and what a translator adds."""
 
     signature: str = ""
     reader: Tokenizer | None = None
     writer: Tokenizer | None = None
     rules: Profile | None = None
+    prefix_ids: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, signature: str, reader: TextCodec | None, writer: TextCodec | None) -> "TextSides":
@@ -103,13 +104,16 @@ class Subject:
         if (reader := self.sides.reader) is None:
             return []
         if self.given_samples is None:  # the commonest subwords
-            ids = range(max(reader.special_ids) + 1, min(reader.vocabulary_size, 1000))
-            common = [id_ for id_ in ids if not reader.processor.is_byte(id_)][:200]
+            ids = range(min(reader.vocabulary_size, 1000))
+            common = [
+                x for x in ids if not reader.processor.is_byte(x) and reader.decode([x]).isalpha()
+            ]
+            common = common[:200] or list(ids)[-200:]
             texts = [*reader.decode(_drawn(common)), " Cafe\u0301,\t中 🙂"]
             texts += [f"{texts[1]} 42! {texts[2]}\n- a.org"] if self.sides.rules else []
         else:
             texts = text_list("samples", self.given_samples)
-        limit = self.options.max_source_length
+        limit = self.options.max_source_length - len(self.sides.prefix_ids)
 
         def fits(text: str) -> bool:
             parts = Sentences([text], self.sides.rules).sources if self.sides.rules else [text]
@@ -117,7 +121,7 @@ class Subject:
 
         texts = list(filter(fits, texts))
         if not texts:
-            raise ValueError(f"`max_source_length` = {limit} leaves no room for any text.")
+            raise ValueError("`max_source_length` leaves no room for any text.")
         return texts
 
     def sample_sentences(self) -> Sentences:
@@ -135,7 +139,8 @@ class Subject:
         framing, limit = self.framing, self.options.max_source_length
         if self.sides.reader is not None:
             texts = self.sample_sentences().sources if self.sides.rules else self.sample_texts()
-            rows = list(map(framing.row, self.sides.reader.encode(texts)))
+            encoded = self.sides.reader.encode(texts)
+            rows = [framing.row([*self.sides.prefix_ids, *ids]) for ids in encoded]
         elif self.given_samples is not None:
             pad, size = framing.special_ids.pad, self.model.vocabulary_size
             rows = [

@@ -10,12 +10,12 @@ import tensorflow as tf
 from keras_tfm.backend import Tensor, write_at
 from keras_tfm.export import tries
 from keras_tfm.export.utf8 import character_lengths
-from keras_tfm.ids import DEFAULT_IDS
 from keras_tfm.text.normalization import ESCAPED_MARK
+from keras_tfm.text.tokenizer import Tokenizer
 
 MOST_BYTES_A_TOKEN = 32  # Longer input is refused unread.
 
-_SPACE = 32
+_SPACE, _GUARD = 32, ord(".")
 _NO_BYTE = 0xFF  # in no key, being invalid in UTF-8
 _DEEPEST = 64  # a piece has at most 16 characters
 _REPLACEMENT = list("\ufffd".encode())
@@ -23,13 +23,13 @@ _WINDOW = 128  # bytes
 _UNREACHED = -1e30
 
 
-def read(text: Tensor, proto: bytes, most_tokens: int) -> tuple[Tensor, Tensor]:
+def read(text: Tensor, tokenizer: Tokenizer, most_tokens: int) -> tuple[Tensor, Tensor]:
     """The ids of any uint8 text, with the end token, and whether it is too long to use them."""
     too_many_bytes = tf.size(text) > MOST_BYTES_A_TOKEN * most_tokens
     # A space changes nothing, and spares every op after it an empty tensor.
     spaced = tf.concat([tf.constant([_SPACE], tf.uint8), text], axis=0)
     spaced = spaced[: tf.where(too_many_bytes, 1, tf.size(spaced))]
-    ids = tokenize(tf.cast(spaced, tf.int32), proto)
+    ids = tokenize(tf.cast(spaced, tf.int32), tokenizer)
     return ids, too_many_bytes | (tf.size(ids) > most_tokens)
 
 
@@ -39,9 +39,9 @@ def most_bytes(proto: bytes, tokens: int) -> int:
     return tokens * max(int(np.diff(starts).max()), len(_REPLACEMENT))
 
 
-def tokenize(text: Tensor, proto: bytes) -> Tensor:
+def tokenize(text: Tensor, tokenizer: Tokenizer) -> Tensor:
     """The ids of a text that starts with a space, then the end token."""
-    model = tries.parse(proto)
+    model = tries.parse(tokenizer.proto)
     vocabulary = tries.vocabulary(model)
     is_printable_ascii = (tf.reduce_min(text) >= _SPACE) & (tf.reduce_max(text) < 0x7F)
     text = _rewrite_unless(is_printable_ascii, text, model.normalizer_spec.precompiled_charsmap)
@@ -51,32 +51,43 @@ def tokenize(text: Tensor, proto: bytes) -> Tensor:
     text = _where(tf.concat([text, [_SPACE]], axis=0), tf.concat([kept, [True]], axis=0))
 
     starts, lengths, ids = _best_split(text, vocabulary)
-    is_known = ids >= 0
-    table = tf.concat([text + vocabulary.first_byte_id, ids], axis=0)
-    offsets = tf.where(is_known, tf.size(text) + tf.range(tf.size(ids)), starts)
-    ids = _spans(table, offsets, tf.where(is_known, 1, lengths))
-    return tf.concat([ids[:-1], [DEFAULT_IDS.end]], axis=0)
+    is_known, unknown = ids >= 0, tokenizer.processor.unk_id()
+    if vocabulary.first_byte_id is None:  # A run of unknown characters is one token.
+        follows_known = tf.concat([[True], is_known], axis=0)[:-1]
+        ids = _where(tf.where(is_known, ids, unknown), is_known | follows_known)
+    else:
+        table = tf.concat([text + vocabulary.first_byte_id, ids], axis=0)
+        offsets = tf.where(is_known, tf.size(text) + tf.range(tf.size(ids)), starts)
+        ids = _spans(table, offsets, tf.where(is_known, 1, lengths))
+    if tokenizer.vocabulary_size < len(model.pieces):
+        ids = tf.where(ids < tokenizer.vocabulary_size, ids, unknown)
+    return tf.concat([ids[:-1], [tokenizer.special_ids.end]], axis=0)
 
 
-def detokenize(ids: Tensor, proto: bytes, joins: Tensor = False) -> Tensor:
+def detokenize(ids: Tensor, tokenizer: Tokenizer, joins: Tensor = False) -> Tensor:
     """The valid UTF-8 of a padded row of ids. If it `joins` a text, its first spaces stay."""
-    model = tries.parse(proto)
+    model = tries.parse(tokenizer.proto)
     table, starts = tries.piece_bytes(model)
-    # The unknown piece is appended so that no tensor is empty, and cut off at the end.
-    guard = len(model.trainer_spec.unk_surface.encode())
-    ids = tf.concat([ids, [model.trainer_spec.unk_id]], axis=0)
-    ids = _where(ids, tf.not_equal(ids, DEFAULT_IDS.pad))
+    # One more piece is appended so that no tensor is empty, and is cut off at the end.
+    table, starts = np.append(table, np.uint8(_GUARD)), np.append(starts, np.int32(len(table) + 1))
+    ids = tf.concat([ids, [len(model.pieces)]], axis=0)
+    ids = _where(ids, tf.not_equal(ids, tokenizer.special_ids.pad))
     offsets = tf.gather(starts, ids)
     text = tf.cast(_spans(table, offsets, tf.gather(starts, ids + 1) - offsets), tf.int32)
-    is_soft = tf.equal(text, tries.SOFT_SPACE)
-    first = tf.reduce_min(tf.where(is_soft, tf.size(text), tf.range(tf.size(text))))
+    is_soft, places = tf.equal(text, tries.SOFT_SPACE), tf.range(tf.size(text))
+    first = tf.reduce_min(tf.where(is_soft, tf.size(text), places))
     first = first if joins is False else tf.where(joins, 0, first)
     text = tf.where(is_soft, _SPACE, text)[first:]
+    if tokenizer.unknown_id is not None:  # It has no bytes to repair, and is stripped.
+        is_solid = tf.not_equal(text, _SPACE) & (places[first:] < places[-1])
+        return tf.cast(text, tf.uint8)[
+            : tf.reduce_max(tf.where(is_solid, places[first:] + 1 - first, 0))
+        ]
     # Whole characters are valid, and only the escaped space mark is rewritten.
     needs_care = [p.type == p.BYTE or ESCAPED_MARK in p.piece for p in model.pieces]
-    is_plain = ~tf.reduce_any(tf.gather(needs_care, ids))
+    is_plain = ~tf.reduce_any(tf.gather([*needs_care, False], ids))
     text = _rewrite_unless(is_plain, text, model.denormalizer_spec.precompiled_charsmap)
-    return tf.cast(text, tf.uint8)[:-guard]
+    return tf.cast(text, tf.uint8)[:-1]
 
 
 def _where(values: Tensor, mask: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class Vocabulary(NamedTuple):
     trie: Trie  # a piece's value is its id
     scores: np.ndarray
     unknown_score: float
-    first_byte_id: int
+    first_byte_id: int | None
     longest: int  # the most bytes in a piece
 
 
@@ -57,8 +57,19 @@ def _trie(units: np.ndarray, is_value: np.ndarray, values: list[int]) -> Trie:
     )
 
 
+def _compiled(rules: dict[str, str]) -> bytes:
+    sentencepiece.set_min_log_level(2)
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder, "rules.tsv")
+        table.write_text(as_table(rules))
+        normalizer = sentencepiece.SentencePieceNormalizer(rule_tsv=str(table))
+    spec = schema.NormalizerSpec.FromString(normalizer.serialized_normalizer_spec())
+    return spec.precompiled_charsmap
+
+
 def rewriting(blob: bytes) -> Rewriting:
-    units, is_value, strings = _unpack(blob)
+    """A model without rules gets one that changes nothing."""
+    units, is_value, strings = _unpack(blob or _compiled({"a": "a"}))
     starts = (units[is_value] - 2**31).tolist()
     values = [64 * start + strings.index(0, start) - start for start in starts]
     return Rewriting(_trie(units, is_value, values), np.frombuffer(strings, "uint8"))
@@ -72,21 +83,14 @@ def vocabulary(model: schema.ModelProto) -> Vocabulary:
     """Has sentencepiece build the trie, by compiling the pieces as rules that give their ids."""
     normal = {id_: p for id_, p in enumerate(model.pieces) if p.type == p.NORMAL}
     rules = {p.piece.replace(SPACE_MARK, " "): chr(_FIRST_CODE + id_) for id_, p in normal.items()}
-    sentencepiece.set_min_log_level(2)
-    with tempfile.TemporaryDirectory() as folder:
-        table = Path(folder, "pieces.tsv")
-        table.write_text(as_table(rules))
-        spec = sentencepiece.SentencePieceNormalizer(
-            rule_tsv=str(table)
-        ).serialized_normalizer_spec()
-    units, is_value, strings = _unpack(schema.NormalizerSpec.FromString(spec).precompiled_charsmap)
+    units, is_value, strings = _unpack(_compiled(rules))
     starts = (units[is_value] - 2**31).tolist()
     ids = [ord(strings[start : start + 4].decode()) - _FIRST_CODE for start in starts]
     return Vocabulary(
         _trie(units, is_value, ids),
         np.array([p.score for p in model.pieces], "float32"),
         min(p.score for p in normal.values()) - 10,
-        next(id_ for id_, p in enumerate(model.pieces) if p.type == p.BYTE),
+        next((id_ for id_, p in enumerate(model.pieces) if p.type == p.BYTE), None),
         max(len(piece.encode()) for piece in rules),
     )
 
@@ -97,7 +101,7 @@ def piece_bytes(model: schema.ModelProto) -> tuple[np.ndarray, np.ndarray]:
     for p in model.pieces:
         if p.type == p.BYTE:  # 0xFE is as invalid in UTF-8 as the 0xFF that it stands in for
             texts.append(bytes([min(int(p.piece[1:-1], 16), SOFT_SPACE - 1)]))
-        elif p.type == p.NORMAL:
+        elif p.type in (p.NORMAL, p.UNUSED):
             texts.append(p.piece.encode().replace(SPACE_MARK.encode(), bytes([SOFT_SPACE])))
         else:
             texts.append(model.trainer_spec.unk_surface.encode() if p.type == p.UNKNOWN else b"")

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_tfm.backend import Tensor
 from keras_tfm.export import utf8
-from keras_tfm.runtime.outcomes import CUT, MOVED, TOO_LONG, WHOLE
+from keras_tfm.runtime.outcomes import BY_GRAVITY, MOVED, TOO_LONG, WHOLE
 from keras_tfm.text.lines import MAX_LINE_CHARACTERS
 from keras_tfm.text.typed.arrays import nonzero, select
 from keras_tfm.text.typed.characters import LAST_RESERVED
@@ -48,11 +48,11 @@ def one_text(text: Tensor, rules: Profile, answer: Callable[[Tensor, Tensor], Ou
         sentence = sentences[edges[number] + 1 : edges[number + 1]]
         own = answer(tf.cast(sentence, tf.uint8), number)
         written = tf.concat([written, _without_edges(own["text"]), [0]], 0)
-        return number + 1, written, total + own["score"], tf.maximum(status, own["status"])
+        return number + 1, written, total + own["score"], _graver(status, own["status"])
 
     scalar = tf.TensorShape([])
     _, written, total, status = tf.while_loop(
-        lambda number, _, __, status: (number < count) & (status < TOO_LONG),
+        lambda number, _, __, status: (number < count) & tf.not_equal(status, TOO_LONG),
         translate,
         (0, tf.zeros([1], tf.int32), 0.0, tf.where(too_long, TOO_LONG, WHOLE)),
         (scalar, tf.TensorShape([None]), scalar, scalar),
@@ -60,9 +60,7 @@ def one_text(text: Tensor, rules: Profile, answer: Callable[[Tensor, Tensor], Ou
 
     def joined() -> tuple[Tensor, Tensor]:
         codes, is_moved = put_together(utf8.decode(written), layout, rules)
-        return utf8.encode(codes), tf.where(
-            tf.reduce_any(is_moved) & tf.equal(status, WHOLE), MOVED, status
-        )
+        return utf8.encode(codes), _graver(status, tf.where(tf.reduce_any(is_moved), MOVED, WHOLE))
 
     def refused() -> tuple[Tensor, Tensor]:
         return tf.zeros([2], tf.int32), status
@@ -95,22 +93,29 @@ def many_texts(texts: Tensor, rules: Profile, answer: Callable[[Tensor], Outputs
         values = tf.cast(values, tf.float32)
         return tf.math.unsorted_segment_sum(values, layout.owners[:-1], tf.size(texts))
 
-    too_long |= by_text(tf.equal(found["status"], TOO_LONG)) > 0
-    status = tf.where(by_text(is_moved[:-1]) > 0, MOVED, WHOLE)
-    status = tf.where(
-        too_long, TOO_LONG, tf.where(by_text(tf.equal(found["status"], CUT)) > 0, CUT, status)
+    status, own = (
+        tf.zeros_like(texts, tf.int32),
+        _graver(found["status"], tf.where(is_moved[:-1], MOVED, WHOLE)),
     )
+    for value in BY_GRAVITY:
+        status = tf.where(by_text(tf.equal(own, value)) > 0, value, status)
+    too_long |= tf.equal(status, TOO_LONG)
     score = tf.math.divide_no_nan(by_text(found["score"]), by_text(tf.ones_like(found["score"])))
     return {
         "text": tf.where(too_long, "", _unframed(codes)),
         "score": tf.where(too_long, 0.0, score),
-        "status": status,
+        "status": tf.where(too_long, TOO_LONG, status),
     }
 
 
 def as_string(text: Tensor) -> Tensor:
     characters = tf.constant([bytes([byte]) for byte in range(256)])
     return tf.strings.reduce_join(tf.gather(characters, tf.cast(text, tf.int32)))
+
+
+def _graver(first: Tensor, second: Tensor) -> Tensor:
+    ranks = [BY_GRAVITY.index(status) for status in range(len(BY_GRAVITY))]
+    return tf.where(tf.gather(ranks, first) < tf.gather(ranks, second), second, first)
 
 
 def _without_edges(text: Tensor) -> Tensor:

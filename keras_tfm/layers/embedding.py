@@ -6,8 +6,38 @@ import keras
 from keras import ops
 
 from keras_tfm.backend import Shape, Tensor
+from keras_tfm.ids import real_with_start
 from keras_tfm.kernels.products import as_rows, reshaped
 from keras_tfm.layers.composite import Composite
+
+
+class Bias(keras.layers.Layer):
+    def build(self, input_shape: Shape) -> None:
+        self.bias = self.add_weight(input_shape[-1:], "zeros", name="bias")
+
+    def call(self, x: Tensor) -> Tensor:
+        return x + self.bias
+
+
+@keras.saving.register_keras_serializable("keras_tfm")
+class StartMask(keras.layers.Layer):
+    """Masks a decoder's `[embeddings, ids]` where its start token is also its padding."""
+
+    def __init__(self, pad_id: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.pad_id = pad_id
+
+    def call(self, inputs: list[Tensor], mask: Any = None) -> Tensor:
+        return ops.copy(inputs[0])  # Keras keeps a mask on the tensor itself.
+
+    def compute_mask(self, inputs: list[Tensor], previous_mask: Any = None) -> Tensor:
+        return real_with_start(inputs[1], self.pad_id)
+
+    def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
+        return input_shape[0]
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"pad_id": self.pad_id}
 
 
 @keras.saving.register_keras_serializable("keras_tfm")
@@ -19,13 +49,22 @@ class TokenEmbedding(Composite):
     """
 
     def __init__(
-        self, vocabulary_size: int, width: int, pad_id: int, tied: bool = True, **kwargs: Any
+        self,
+        vocabulary_size: int,
+        width: int,
+        pad_id: int,
+        tied: bool = True,
+        logit_bias: bool = False,
+        scale: float = 1.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.vocabulary_size = vocabulary_size
         self.width = width
         self.pad_id = pad_id
         self.tied = tied
+        self.logit_bias = logit_bias
+        self.scale = scale
 
     def build(self, input_shape: Shape | None = None) -> None:
         # Once scaled by sqrt(width), the embeddings start with a variance of one.
@@ -39,14 +78,19 @@ class TokenEmbedding(Composite):
             tie_weights=self.tied,
             embeddings_initializer=initializer,
         )
+        if self.logit_bias:
+            self.bias = self.add_sublayer("bias", Bias, (None, self.vocabulary_size))
 
     def call(self, inputs: Tensor, reverse: bool = False) -> Tensor:
         if reverse:
-            return reshaped(self._logits(as_rows(inputs)), inputs, self.vocabulary_size)
+            logits = self._logits(as_rows(inputs))
+            logits = self.bias(logits) if self.logit_bias else logits
+            return reshaped(logits, inputs, self.vocabulary_size)
         ids = ops.clip(inputs, 0, self.vocabulary_size - 1)
         poison = ops.cast(ops.where(ops.equal(ids, inputs), 0.0, float("nan")), self.compute_dtype)
         # A look-up of flat ids is the form that LiteRT can do in an int8 table.
         vectors = reshaped(self.table(ops.reshape(ids, (-1,))), ids, self.width)
+        vectors = vectors if self.scale == 1 else vectors * self.scale
         return vectors + ops.expand_dims(poison, -1)
 
     def _logits(self, rows: Tensor) -> Tensor:
@@ -64,5 +108,5 @@ class TokenEmbedding(Composite):
         return keras.KerasTensor((*inputs.shape[:2], width), self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        names = ("vocabulary_size", "width", "pad_id", "tied")
+        names = ("vocabulary_size", "width", "pad_id", "tied", "logit_bias", "scale")
         return super().get_config() | {name: getattr(self, name) for name in names}

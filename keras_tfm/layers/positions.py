@@ -26,9 +26,11 @@ def _turns(positions: Tensor, frequencies: np.ndarray) -> Tensor:
     return exact - ops.floor(exact) + position * ops.convert_to_tensor(fine, "float32")
 
 
-def sinusoid(positions: Tensor, width: int, max_wavelength: float) -> Tensor:
+def sinusoid(
+    positions: Tensor, width: int, max_wavelength: float, interleave: bool = True
+) -> Tensor:
     """PE(pos, 2i) = sin(pos / 10000^(2i/d)) and PE(pos, 2i+1) = cos(the same), in float32."""
-    column = np.arange(width)
+    column = np.arange(width) if interleave else np.r_[0:width:2, 1:width:2]
     turns = _turns(positions, max_wavelength ** -(column // 2 * 2 / width))
     # A cosine is a sine a quarter turn ahead.
     return ops.sin(math.tau * (turns + ops.convert_to_tensor(column % 2 / 4, "float32")))
@@ -64,6 +66,7 @@ class SinusoidalPositionEmbedding(ChecksTensors, keras.layers.Layer):
         add: With False, returns the encoding alone, like keras-nlp's layer.
         skip_padding: Starts counting at each row's first real token, so that padding on
             the left moves nothing.
+        interleave: With False, all the sines come before all the cosines, as in Marian.
 
     Call arguments:
         positions: Integers `[batch, length]` or `[length]`, in place of 0, 1, 2...
@@ -81,6 +84,7 @@ class SinusoidalPositionEmbedding(ChecksTensors, keras.layers.Layer):
         scale_inputs: bool = False,
         add: bool = True,
         skip_padding: bool = True,
+        interleave: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -90,6 +94,7 @@ class SinusoidalPositionEmbedding(ChecksTensors, keras.layers.Layer):
         self.scale_inputs = scale_inputs
         self.add = add
         self.skip_padding = skip_padding
+        self.interleave = interleave
         self.supports_masking = True
         self.autocast = False  # Keras 3.13 drops the mask of what it casts, so `call` casts.
 
@@ -113,7 +118,7 @@ class SinusoidalPositionEmbedding(ChecksTensors, keras.layers.Layer):
             positions = self._count(inputs, padding_of(inputs, mask=mask, inputs_mask=inputs_mask))
         else:
             _check_positions(positions, inputs.shape[1])
-        encoding = sinusoid(positions + start_index, width, self.max_wavelength)
+        encoding = sinusoid(positions + start_index, width, self.max_wavelength, self.interleave)
         encoding = ops.cast(encoding, inputs.dtype)
         if not self.add:
             return ops.zeros_like(inputs) + encoding
@@ -128,5 +133,5 @@ class SinusoidalPositionEmbedding(ChecksTensors, keras.layers.Layer):
         return inputs_shape
 
     def get_config(self) -> dict[str, Any]:
-        names = ("max_wavelength", "scale_inputs", "add", "skip_padding")
+        names = ("max_wavelength", "scale_inputs", "add", "skip_padding", "interleave")
         return super().get_config() | {name: getattr(self, name) for name in names}

@@ -13,6 +13,12 @@ from keras_tfm.layers.composite import Composite
 from keras_tfm.layers.dense import DenseOptions
 
 
+@keras.saving.register_keras_serializable("keras_tfm")
+def tanh_gelu(x: Tensor) -> Tensor:
+    """GELU's approximation, for which Keras has no name that a config could hold."""
+    return keras.activations.gelu(x, approximate=True)
+
+
 class FeedForward(Composite):
     """FFN(x) = activation(x W1 + b1) W2 + b2. A gate multiplies the activation by x W3 + b3."""
 

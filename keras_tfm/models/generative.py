@@ -107,6 +107,8 @@ class Generative(Decodable):
             prompt_ids: Beside sources, the decoder's first inputs, from the start token on.
             beam_size: 1, the default, is greedy.
             max_length: The longest output, counting the end token; 256 by default.
+            min_length: The shortest, counted likewise.
+            no_repeat_ngram_size: No so many tokens in a row come twice in an output.
             length_penalty: A score is the log-probability divided by length to this power.
             temperature, top_k, top_p: Any of these turns on sampling. Temperature 0 is greedy.
             seed: Seeds the sampling, alike on every backend and in exports.
@@ -146,8 +148,8 @@ class Generative(Decodable):
 
         Args:
             format: "litert" or "tf_saved_model". None follows the name: `.tflite` or a folder.
-            beam_size, max_length, length_penalty, temperature, top_k, top_p: As in `generate`.
-                They are fixed in the file. One that samples takes a `seed`.
+            beam_size, max_length and the other options of `generate`: They are fixed in the file.
+                One that samples takes a `seed`.
             quantize: "int8" or "float16" weights, for LiteRT.
             static: Writes `encode` and one `decode` step with fixed shapes, for delegates.
             max_source_length: The longest input of a text, fixed-size or static signature.
@@ -180,6 +182,8 @@ class Generative(Decodable):
     def _id_rows(self, name: str, ids: Any, vocabulary_size: int) -> IdRows:
         pad_id = self.special_ids.pad
         rows = IdRows(id_matrix(name, ids, vocabulary_size, pad_id), pad_id)
+        if name == "prompt_ids" and self.special_ids.start == pad_id:
+            rows.lengths = np.maximum(rows.lengths, 1)
         if not rows.lengths.all():
             hint = " A prompt begins with the start token." if name == "prompt_ids" else ""
             raise ValueError(f"Row {rows.lengths.argmin()} of `{name}` is all padding.{hint}")

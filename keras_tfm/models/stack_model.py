@@ -13,7 +13,7 @@ from keras_tfm.decoding.cached_decoder import CachedDecoder
 from keras_tfm.decoding.driver import batch_size
 from keras_tfm.decoding.prompts import Prompt, right_aligned
 from keras_tfm.files import FORMAT_VERSION, check_format_version
-from keras_tfm.ids import as_array
+from keras_tfm.ids import as_array, real_decoder_inputs
 from keras_tfm.layers.cache import Cache
 from keras_tfm.layers.composite import adapt, adaptations_of
 from keras_tfm.layers.lora import enable_lora
@@ -63,7 +63,9 @@ class StackModel(TokenTraining, Generative):
     @property
     def decoder_step(self) -> CachedDecoder:
         """The decoder as a step function for `tfm.search`."""
-        return CachedDecoder(self._decoder.blocks, self._decoder.embed, self._decoder.logits)
+        stack = self._decoder
+        bias = None if stack.bias is None else stack.bias.between
+        return CachedDecoder(stack.blocks, stack.embed, stack.logits, bias)
 
     def start(self, source: Any, prompt: Prompt | None, width: int) -> Cache:
         return self._start_from(self._remember(source), prompt, width)
@@ -82,7 +84,8 @@ class StackModel(TokenTraining, Generative):
         if prompt_ids is None:
             prompt_ids = ops.zeros_like(target_ids[:, :1]) + start
         else:
-            prompt_ids = right_aligned(prompt_ids, ops.not_equal(prompt_ids, pad), pad)
+            real = real_decoder_inputs(prompt_ids, self.special_ids)
+            prompt_ids = right_aligned(prompt_ids, real, pad)
         ids = ops.concatenate([prompt_ids, target_ids[:, :-1]], axis=1)
         sequence, mask = self._remember(source)
         x = self._decoder(ids, sequence, encoder_padding_mask=mask)

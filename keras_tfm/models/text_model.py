@@ -30,7 +30,7 @@ from keras_tfm.text.fitting import adopt, encode_within
 from keras_tfm.text.framing import Framing, Role, continuation
 from keras_tfm.text.lines import text_list
 from keras_tfm.text.predicting import Predictor
-from keras_tfm.text.tokenizer import TextCodec
+from keras_tfm.text.tokenizer import TextCodec, Tokenizer
 from keras_tfm.text.translation import Translation, best_texts
 from keras_tfm.training.objectives import check_objectives
 
@@ -134,7 +134,7 @@ class TextModel(ChecksTensors, keras.Model):
             found = self.candidates(inputs, n_best=1, **options)
             return best_texts(found, is_one, warn=self.model.has_source)
         if isinstance(self.model, Generative):
-            ids = self._search(self.encode(inputs), SearchOptions.for_text(**options)).ids[:, 0]
+            ids = self._search(self.encode(inputs), self._search_options(options)).ids[:, 0]
             return ids[0] if is_one else ids
         if options:
             raise ValueError(
@@ -150,15 +150,18 @@ class TextModel(ChecksTensors, keras.Model):
 
         The options are those of `Generative.generate`, but `beam_size` is 4 unless sampling.
         """
-        tokenizer, search = self._writer(), SearchOptions.for_text(**options)
+        tokenizer, search = self._writer(), self._search_options(options)
         if n_best is not None:
             check_count("n_best", n_best, search.beam_size)
+        unread: set[int] = set()
         if self._framing is None:
             found = self.model.hypotheses(texts, **vars(search))
         else:
             texts = text_list("texts", texts)
             encoded = self.encode(texts)
             found = self._search(encoded, search)
+            if isinstance(reader := self.input_tokenizer, Tokenizer):
+                unread = {row for row, ids in enumerate(encoded) if reader.unknown_id in ids}
         if not (is_finite := np.isfinite(found.scores[:, 0])).all():
             raise ValueError(
                 f"The model gives NaN for input {is_finite.argmin()}. Unless that input holds NaN, "
@@ -174,7 +177,9 @@ class TextModel(ChecksTensors, keras.Model):
             written = tokenizer.decode(ids)
         results: list[list[Translation]] = [[] for _ in kept]
         for row, text, score in zip(rows, written, found.scores[:, :n_best][kept], strict=True):
-            results[row].append(Translation(text, float(score), bool(found.cut[row])))
+            results[row].append(
+                Translation(text, float(score), bool(found.cut[row]), unread=row in unread)
+            )
         return results
 
     def score(self, sources: Any, targets: Iterable[str], **options: Any) -> np.ndarray:
@@ -193,6 +198,9 @@ class TextModel(ChecksTensors, keras.Model):
             raise ValueError("This model has no `input_tokenizer`.")
         limit, added = self.max_source_length, self._framing.added
         return encode_within(self.input_tokenizer, texts, limit, added)
+
+    def _search_options(self, options: dict[str, Any]) -> SearchOptions:
+        return SearchOptions.for_text(**options)
 
     def _rows(self, encoded: list[list[int]]) -> list[list[int]]:
         assert self._framing is not None

@@ -39,11 +39,16 @@ class Transformer(StackModel, keras.Model):
         num_layers: The paper's N: the blocks in the encoder, and in the decoder; 6 by default.
         num_decoder_layers: Gives the decoder another depth.
         tie_embeddings: Uses the target's embedding as the output projection too, as by default.
-        pad_id, start_id, end_id: The special ids.
+        logit_bias: Adds a learned bias to the logits.
+        scale_embeddings: Multiplies them by sqrt(hidden_dim), as by default.
+        positions: "interleaved" is the paper's sinusoids, "halves" has all sines before all
+            cosines, and "relative" is a `RelativePositionBias` for each stack.
+        relative_buckets, relative_max_distance: For that layer.
+        pad_id, start_id, end_id: The special ids. The start token may be the padding.
         normalize_first: Pre-norm, the default, trains better than the paper's post-norm.
-        num_heads, intermediate_dim, dropout, activation, normalization, gated, attention: As in
-            `TransformerEncoderBlock`, but with 8 heads and a dropout of 0.1 by default. That
-            applies to the embeddings too.
+        num_heads, dropout: 8 and 0.1 by default. The dropout applies to the embeddings too.
+        intermediate_dim, activation, gated, use_bias: As in `TransformerEncoderBlock`.
+        normalization, layer_norm_epsilon, attention: Likewise.
         dtype, name, trainable: As for any Keras model.
 
     >>> model = tfm.Transformer(50, hidden_dim=16, num_layers=1, num_heads=2)
@@ -69,6 +74,11 @@ class Transformer(StackModel, keras.Model):
         )
         self.vocabulary_size = vocabulary_size
         self._encoder = encoder
+
+    @property
+    def stacks(self) -> dict[str, Stack]:
+        """The layers of the "encoder" and of the "decoder"."""
+        return {"encoder": self._encoder, "decoder": self._decoder}
 
     def unpack_inputs(self, inputs: Any) -> list[Tensor | None]:
         inputs = unpack_ids(inputs, INPUT_NAMES, needed=2)

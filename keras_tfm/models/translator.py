@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_tfm.decoding.options import MAX_LENGTH, SearchOptions
 from keras_tfm.export.subject import TextSides
+from keras_tfm.files import PathLike
 from keras_tfm.models.alignment import AttentionMaps, maps_of
 from keras_tfm.models.generative import Generative
 from keras_tfm.models.text_model import TextModel
@@ -17,7 +18,7 @@ from keras_tfm.text.fitting import checked_texts, encode_within
 from keras_tfm.text.tokenizer import TextCodec
 from keras_tfm.text.translation import Translates, Translation
 from keras_tfm.text.typed.lessons import Masked, masked, masked_pairs
-from keras_tfm.text.typed.rules import COPYING_RULES, TextRules, writes_stand_ins
+from keras_tfm.text.typed.rules import COPYING_RULES, TextRules
 from keras_tfm.text.typed.translating import by_sentence
 
 
@@ -32,6 +33,8 @@ class Translator(TextModel, Translates):
         target_tokenizer: The target's own, if the model has two vocabularies.
         rules: The `TextRules` that made the model's training pairs. Without any, a text goes to
             the model as it is.
+        prefix: Goes before each sentence, as T5's task or Marian's language tag does.
+        search: Defaults for the options of `translate` and `export`, such as `{"beam_size": 6}`.
         max_source_length: Longer sentences are refused. In tokens, counting the end token.
 
     >>> tokenizer = tfm.Tokenizer.train(["A dog runs.", "Ein Hund rennt."], vocabulary_size=300)
@@ -50,6 +53,8 @@ class Translator(TextModel, Translates):
         target_tokenizer: TextCodec | keras.layers.Layer | None = None,
         *,
         rules: TextRules | None = None,
+        prefix: str = "",
+        search: dict[str, Any] | None = None,
         max_source_length: int = 256,
         **kwargs: Any,
     ) -> None:
@@ -63,6 +68,45 @@ class Translator(TextModel, Translates):
         target = tokenizer if target_tokenizer is None else target_tokenizer
         super().__init__(model, tokenizer, target, max_source_length=max_source_length, **kwargs)
         self.rules = rules
+        if not isinstance(prefix, str):
+            raise TypeError(f"`prefix` must be a string; got {prefix!r:.60}.")
+        self.prefix = prefix
+        SearchOptions.for_text(**search or {})
+        self._search_defaults = tuple((search or {}).items())
+
+    @property
+    def search(self) -> dict[str, Any]:
+        return dict(self._search_defaults)
+
+    def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
+        """To ask for sampling is to ask for no beam, and the other way round."""
+        sampling, defaults = ("temperature", "top_k", "top_p"), self.search
+        if any(options.get(name) is not None for name in sampling):
+            defaults.pop("beam_size", None)
+        elif "beam_size" in options:
+            defaults = {name: value for name, value in defaults.items() if name not in sampling}
+        return defaults | options
+
+    def _search_options(self, options: dict[str, Any]) -> SearchOptions:
+        return super()._search_options(self._with_defaults(options))
+
+    def export(self, filepath: PathLike, format: str | None = None, **options: Any) -> None:
+        """Writes one file, or folder, with the tokenizers and the rules inside, and checks it.
+
+        Takes the options of `Generative.export`, but with the defaults of `translate`.
+        """
+        options = options if options.get("static") else self._with_defaults(options)
+        super().export(filepath, format, **options)
+
+    @property
+    def _prefix_ids(self) -> list[int]:
+        return self.tokenizer.encode([self.prefix])[0] if self.prefix else []
+
+    def encode(self, texts: Iterable[str]) -> list[list[int]]:
+        """The ids of source sentences, after those of any prefix. No rule is applied."""
+        prefix = self._prefix_ids
+        encoded = encode_within(self.tokenizer, texts, self.max_source_length, 1 + len(prefix))
+        return [ids and prefix + ids for ids in encoded] if prefix else encoded
 
     @property
     def rules(self) -> TextRules | None:
@@ -74,7 +118,7 @@ class Translator(TextModel, Translates):
         if not isinstance(rules, TextRules | None):
             raise TypeError(f"`rules` must come from `tfm.TextRules.learn`; got {rules!r:.60}.")
         tokenizers = self.tokenizer, self.target_tokenizer
-        if rules and rules.applies(*COPYING_RULES) and not all(map(writes_stand_ins, tokenizers)):
+        if rules and rules.applies(*COPYING_RULES) and not rules.can_copy_with(*tokenizers):
             raise ValueError(
                 "To copy numbers and spans, a tokenizer must spell unknown characters in bytes, as "
                 f"`tfm.Tokenizer.train`'s do. Use one, or `rules.without{COPYING_RULES}`."
@@ -132,23 +176,30 @@ class Translator(TextModel, Translates):
         read = masked(checked_texts([source]), rules)[0] if rules else Masked(source)
         if target is None:
             (source_ids,) = self.encode([read.text])
-            found = self._search([source_ids], SearchOptions.for_text(**options))
+            found = self._search([source_ids], self._search_options(options))
             target_ids = [int(id_) for id_ in found.ids[0, 0] if id_ not in self.model.special_ids]
         else:
             sources, targets = self._as_the_model_reads([source], [target])
             (source_ids,) = self.encode(sources)
             (target_ids,) = encode_within(self.target_tokenizer, targets, MAX_LENGTH, added=1)
         maps = maps_of(self.model, (self.tokenizer, self.target_tokenizer), source_ids, target_ids)
+        signs = rules.stand_ins if rules else ""
         return maps._replace(
-            source_tokens=read.labels(maps.source_tokens),
-            target_tokens=read.labels(maps.target_tokens),
+            source_tokens=read.labels(maps.source_tokens, signs),
+            target_tokens=read.labels(maps.target_tokens, signs),
         )
 
     def _sides(self) -> TextSides:
-        return super()._sides()._replace(rules=self._active_rules)
+        return (
+            super()._sides()._replace(rules=self._active_rules, prefix_ids=tuple(self._prefix_ids))
+        )
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"rules": self.rules}
+        return super()._settings() | {
+            "rules": self.rules,
+            "prefix": self.prefix,
+            "search": self.search,
+        }
 
     def _parts(self) -> dict[str, Any]:
         is_shared = self.target_tokenizer is self.tokenizer

@@ -7,7 +7,7 @@ import math
 import keras
 
 from keras_tfm.backend.devices import device_count
-from keras_tfm.recipes.data import Encode, Sides, TrainingText, encode_pairs
+from keras_tfm.recipes.data import Encode, Sides, TrainingText, after, encode_pairs
 from keras_tfm.recipes.recipe import Plan
 from keras_tfm.text.sampling import SubwordSampler
 from keras_tfm.text.tokenizer import Tokenizer
@@ -36,6 +36,7 @@ class Curriculum(keras.utils.PyDataset):
         lessons: Lessons | None,
         plain: Sides,
         tokenizers: tuple[Tokenizer, Tokenizer],
+        prefix_ids: list[int],
         recipe: Plan,
     ) -> None:
         super().__init__()
@@ -64,7 +65,11 @@ class Curriculum(keras.utils.PyDataset):
         epochs = self.total * share / len(self.plain)
         copies = min(math.ceil(epochs / 2), math.ceil(_MOST_SAMPLED_PAIRS / len(plain[0])))
         if lessons and (recipe.sampled_share or copies > 1):
-            encoders, varied = _encoders(tokenizers, recipe), (TokenSequences(), TokenSequences())
+            source, target = _encoders(tokenizers, recipe)
+            encoders, varied = (
+                (after(prefix_ids, source), target),
+                (TokenSequences(), TokenSequences()),
+            )
             for seed in range(recipe.seed + 1, recipe.seed + 1 + copies):
                 encode_pairs(lessons.of(text, seed), encoders, self.plain.row_lengths, into=varied)
             varied = varied if len(varied[0]) else plain

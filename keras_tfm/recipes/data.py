@@ -60,6 +60,10 @@ class TrainingText:
         return itertools.filterfalse(self._is_held_out, self._pairs)
 
 
+def after(prefix_ids: list[int], encode: Encode) -> Encode:
+    return (lambda texts: [prefix_ids + ids for ids in encode(texts)]) if prefix_ids else encode
+
+
 def encode_pairs(
     pairs: Iterable[Pair],
     encoders: tuple[Encode, Encode],

@@ -18,7 +18,6 @@ from keras_tfm.recipes.validation import Validation
 
 log = logging.getLogger(__name__)
 
-_VALIDATIONS = 10
 _FEWEST_PAIRS_TO_CHOOSE_BY = 50
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 20
 
@@ -85,7 +84,9 @@ class Monitor(keras.callbacks.Callback):
         self._bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)
         self._bar.update(step - before)
 
-        interval = max(math.ceil(self.steps / _VALIDATIONS), _FEWEST_STEPS_BETWEEN_VALIDATIONS)
+        interval = max(
+            math.ceil(self.steps / self.validation.times), _FEWEST_STEPS_BETWEEN_VALIDATIONS
+        )
         validating = step // interval > before // interval or step == self.steps
         due = time.monotonic() - self._saved_at >= self.save_seconds
         if not (validating or due or self.interrupted):

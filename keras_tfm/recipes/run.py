@@ -11,7 +11,7 @@ from pathlib import Path
 
 from keras_tfm.backend.devices import all_devices
 from keras_tfm.files import PathLike
-from keras_tfm.models.loading import load_translator
+from keras_tfm.interop.pretrained import open_model
 from keras_tfm.models.translator import Translator
 from keras_tfm.recipes.checkpoint import Checkpoint
 from keras_tfm.recipes.data import TrainingText
@@ -38,6 +38,7 @@ def train(
     tokenizer: Tokenizer | None = None,
     start_from: PathLike | None = None,
     teacher: PathLike | None = None,
+    prefix: str | None = None,
     overwrite: bool = False,
     logs: PathLike | None = None,
     save_seconds: float = 60,
@@ -55,8 +56,9 @@ def train(
         validation: Pairs to judge by. None holds out about 500, or 5% if that is fewer.
         recipe: Any settings that should not follow from the data.
         tokenizer: Used in place of one that is learned from the pairs.
-        start_from: A saved translator to fine-tune.
-        teacher: A saved translator to distil. The student takes over its tokenizer.
+        start_from: A saved translator, or what `load_pretrained` takes, to fine-tune.
+        teacher: The same, to distil. The student takes over its tokenizer.
+        prefix: For either of those, as in `load_pretrained`.
         overwrite: Starts again, whatever checkpoint there is, and replaces `out` at the end.
         logs: A folder for TensorBoard's logs.
         save_seconds: The time between checkpoints.
@@ -71,12 +73,17 @@ def train(
         raise ModuleNotFoundError("Logs need TensorBoard: pip install tensorboard")
     if sum(map(bool, (start_from, teacher, tokenizer, recipe.vocabulary_size))) > 1:
         raise ValueError("Give only one of start_from, teacher, tokenizer and vocabulary_size.")
+    if prefix is not None and not (start_from or teacher):
+        raise ValueError("A prefix is for a model to start from, or for a teacher.")
 
     with claim(Path(out), overwrite) as destination:
-        parent, tutor = (load_translator(file) if file else None for file in (start_from, teacher))
+        parent, tutor = (
+            open_model(name, prefix) if name else None for name in (start_from, teacher)
+        )
         text = TrainingText(pairs, validation)
         request = recipe.given() | {"minutes": minutes, "epochs": epochs, "data": text.digest}
-        request |= {"start_from": digest_of(start_from), "teacher": digest_of(teacher)}
+        request |= {"start_from": _identity(start_from), "teacher": _identity(teacher)}
+        request["prefix"] = prefix
         request["tokenizer"] = tokenizer and hashlib.sha256(tokenizer.proto).hexdigest()
         checkpoint = destination.resumable(request)
         if checkpoint and checkpoint.tokenizer:
@@ -93,6 +100,10 @@ def train(
         destination.finish(translator)
     log.info("Saved the model of step %d as %s.", checkpoint.best_step, out)
     return translator
+
+
+def _identity(model: PathLike | None) -> str | None:
+    return digest_of(model) if model is None or Path(model).is_file() else str(model)
 
 
 def _planned(trainer: Trainer, asked: Recipe, epochs: float | None, deadline: float) -> Plan:

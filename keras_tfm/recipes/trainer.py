@@ -15,12 +15,12 @@ from keras_tfm.models.translator import Translator
 from keras_tfm.presets import PRESETS
 from keras_tfm.recipes.checkpoint import Checkpoint
 from keras_tfm.recipes.curriculum import Curriculum
-from keras_tfm.recipes.data import MAX_TOKENS, TrainingText, encode_pairs
+from keras_tfm.recipes.data import MAX_TOKENS, TrainingText, after, encode_pairs
 from keras_tfm.recipes.monitor import Monitor
 from keras_tfm.recipes.recipe import Plan, Recipe, complete, vocabulary_size_for
 from keras_tfm.recipes.validation import Validation
 from keras_tfm.text.tokenizer import Tokenizer
-from keras_tfm.text.typed.rules import COPYING_RULES, TextRules, writes_stand_ins
+from keras_tfm.text.typed.rules import COPYING_RULES, TextRules
 from keras_tfm.training.accumulation import Accumulated
 from keras_tfm.training.loss import DistillationLoss, RDropLoss, TokenLoss
 from keras_tfm.training.schedule import Triangle
@@ -58,11 +58,10 @@ class Trainer:
         source, target = self.tokenizers
         self.rules = self._rules(asked.rules)
         self.lessons = self.rules.lessons(text)
-        self.sides, too_long = encode_pairs(
-            self.lessons.of(text, asked.seed),
-            (source.encode, target.encode),
-            (MAX_TOKENS, MAX_TOKENS),
-        )
+        self.prefix_ids = source.encode(given.prefix) if given else []
+        encoders = after(self.prefix_ids, source.encode), target.encode
+        pairs = self.lessons.of(text, asked.seed)
+        self.sides, too_long = encode_pairs(pairs, encoders, (MAX_TOKENS, MAX_TOKENS))
         if too_long:
             log.warning("Left out %d pairs that are longer than %d tokens.", too_long, MAX_TOKENS)
         self.pairs = len(self.sides[0])
@@ -86,7 +85,7 @@ class Trainer:
         if asked is not None:
             return rules.applying(asked)
         is_taught = not self.teacher or self.teacher.rules
-        can_copy = is_taught and all(map(writes_stand_ins, self.tokenizers))
+        can_copy = is_taught and rules.can_copy_with(*self.tokenizers)
         return rules if can_copy else rules.without(*COPYING_RULES)
 
     def recipe_for(self, asked: Recipe, tokens: float) -> Plan:
@@ -97,7 +96,9 @@ class Trainer:
             asked = dataclasses.replace(asked, size=size)
         if self.teacher:
             asked = dataclasses.replace(asked, r_drop=0.0, two_way_share=0.0)
-        if differences := self.tokenizers[0].differences() or self.tokenizers[1].differences():
+        lacks_bytes = any(tokenizer.unknown_id is not None for tokenizer in self.tokenizers)
+        differences = self.tokenizers[0].differences() or self.tokenizers[1].differences()
+        if differences := differences or "has no bytes for unknown characters" * lacks_bytes:
             if asked.sampled_share:
                 raise ValueError(f"No subwords can be sampled from a model that {differences}.")
             asked = dataclasses.replace(asked, sampled_share=0.0)
@@ -115,6 +116,7 @@ class Trainer:
                 recipe.size,
                 source.vocabulary_size,
                 **sizes,
+                **{f"{name}_id": id_ for name, id_ in source.special_ids._asdict().items()},
                 dropout=recipe.dropout,
                 normalize_first=True,
                 dtype=dtype,
@@ -128,7 +130,7 @@ class Trainer:
             ema_momentum=recipe.average,
             gradient_accumulation_steps=recipe.accumulate if recipe.accumulate > 1 else None,
         )
-        optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+        optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta", "scale"])
         options = {"label_smoothing": recipe.label_smoothing, "pad_id": model.special_ids.pad}
         loss = RDropLoss(weight=recipe.r_drop, **options) if recipe.r_drop else TokenLoss(**options)
         if self.teacher:
@@ -139,11 +141,14 @@ class Trainer:
         together = recipe.accumulate * 16 if loops and self.devices.kind != "cpu" else 1
         model.compile(optimizer, loss, steps_per_execution=together)
         model.optimizer.build(model.trainable_variables)
-        return Translator(model, *self.tokenizers, rules=self.rules)
+        given = self.parent or self.teacher
+        kept = ("prefix", "search", "max_source_length") if given else ()
+        inherited = {name: getattr(given, name) for name in kept}
+        return Translator(model, *self.tokenizers, rules=self.rules, **inherited)
 
     def curriculum(self, recipe: Plan, varies: bool = True) -> Curriculum:
         lessons = self.lessons if varies else None
-        return Curriculum(self.text, lessons, self.sides, self.tokenizers, recipe)
+        return Curriculum(self.text, lessons, self.sides, self.tokenizers, self.prefix_ids, recipe)
 
     def fit_batches(
         self,

@@ -1,6 +1,7 @@
 """What an export and an exported file report. Reading it takes no Keras."""
 
-WHOLE, CUT, TOO_LONG, MOVED = range(4)  # the values of `status`
+WHOLE, CUT, TOO_LONG, MOVED, UNREAD = range(5)  # the values of `status`
+BY_GRAVITY = WHOLE, MOVED, UNREAD, CUT, TOO_LONG  # A text has the last of those that it earns.
 
 
 class ExportError(RuntimeError):

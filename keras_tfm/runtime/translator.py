@@ -12,7 +12,7 @@ import numpy as np
 from keras_tfm.cores import usable_cores
 from keras_tfm.decoding.options import as_seed
 from keras_tfm.files import PathLike
-from keras_tfm.runtime.outcomes import CUT, MOVED, TOO_LONG
+from keras_tfm.runtime.outcomes import CUT, MOVED, TOO_LONG, UNREAD
 from keras_tfm.text.lines import text_list
 from keras_tfm.text.translation import TextTooLongError, Translates, Translation
 
@@ -89,4 +89,5 @@ class LiteTranslator(Translates):
         if status == TOO_LONG:
             raise TextTooLongError(index, "it, or a sentence of it, is over the exported limit.")
         text = result["text"].tobytes().decode()
-        return [Translation(text, float(result["score"]), status == CUT, status == MOVED)]
+        flaws = (status == flaw for flaw in (CUT, MOVED, UNREAD))
+        return [Translation(text, float(result["score"]), *flaws)]

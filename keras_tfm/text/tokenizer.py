@@ -22,6 +22,7 @@ from keras_tfm.text.normalization import ESCAPED_MARK, SPACE_MARK, as_table, nor
 
 _MOST_TRAINING_TEXTS = 200_000
 _MOST_TRAINING_BYTES = 4096  # of one text
+_ASCII = "".join(map(chr, range(33, 127)))
 
 
 @runtime_checkable
@@ -48,16 +49,25 @@ class Tokenizer:
     """Turns text into subword ids and back. Make one with `Tokenizer.train`.
 
     Decoding gives back any text, up to composed accents and tidied white space: a character
-    that is not in the vocabulary becomes its UTF-8 bytes.
+    that is not in the vocabulary becomes its UTF-8 bytes. A pretrained vocabulary may have an
+    unknown token instead.
+
+    Args:
+        proto: The bytes of a sentencepiece model.
+        special_ids: The model's, where they are not padding 0, start 2 and end 3.
+        vocabulary_size: The model's, if it is smaller. A piece past it becomes the unknown token.
 
     >>> tokenizer = tfm.Tokenizer.train(["A dog runs.", "Ein Hund rennt."], vocabulary_size=300)
     >>> tokenizer.decode(tokenizer.encode(["A  dog, 一只狗。"]))
     ['A dog, 一只狗。']
     """
 
-    special_ids = DEFAULT_IDS
-
-    def __init__(self, proto: bytes) -> None:
+    def __init__(
+        self,
+        proto: bytes,
+        special_ids: SpecialIds | None = None,
+        vocabulary_size: int | None = None,
+    ) -> None:
         if not isinstance(proto, bytes):
             raise TypeError(
                 f"`proto` must be the bytes of a sentencepiece model; got {proto!r:.60}. To learn "
@@ -70,12 +80,21 @@ class Tokenizer:
         except RuntimeError as error:
             raise ValueError("`proto` is not a sentencepiece model, or is damaged.") from error
         own = SpecialIds(processor.pad_id(), processor.bos_id(), processor.eos_id())
-        if own != self.special_ids:
+        if special_ids is None and own != DEFAULT_IDS:
             raise ValueError(
                 f"This sentencepiece model has {own}, where -1 is none, but a tfm.Tokenizer needs "
-                f"{self.special_ids}. Use `Tokenizer.train`, or give the Translator keras-nlp's "
-                "SentencePieceTokenizer and the model that vocabulary's ids."
+                f"{DEFAULT_IDS} unless it is given `special_ids`."
             )
+        self.special_ids = SpecialIds(*special_ids or DEFAULT_IDS)
+        if vocabulary_size is not None:
+            check_count("vocabulary_size", vocabulary_size, len(processor))
+        self.vocabulary_size: int = vocabulary_size or len(processor)
+        if not all(
+            0 <= x < self.vocabulary_size and processor.is_control(x) for x in self.special_ids
+        ):
+            raise ValueError(f"{self.special_ids} must be control pieces of the vocabulary.")
+        spells_bytes = processor.is_byte(processor.piece_to_id("<0x00>"))
+        self.unknown_id: int | None = None if spells_bytes else processor.unk_id()
 
     @classmethod
     def train(cls, texts: Iterable[str], vocabulary_size: int = 8000) -> "Tokenizer":
@@ -108,12 +127,8 @@ class Tokenizer:
             f"4 special ids, 256 bytes and its common characters; got {vocabulary_size}."
         )
 
-    @property
-    def vocabulary_size(self) -> int:
-        return self.processor.get_piece_size()
-
     def differences(self) -> str:
-        """How the model is unlike those of `train`, in ways that only sentencepiece can run."""
+        """What the model does that only sentencepiece can run, and not an export."""
         from sentencepiece import sentencepiece_model_pb2
 
         model = sentencepiece_model_pb2.ModelProto.FromString(self.proto)
@@ -121,14 +136,14 @@ class Tokenizer:
         spacing = normalizer.add_dummy_prefix, normalizer.remove_extra_whitespaces
         needs = {
             "is not a unigram model": trainer.model_type == trainer.UNIGRAM,
-            "has no bytes for unknown characters": trainer.byte_fallback,
             "has user-defined symbols": not trainer.user_defined_symbols,
             "has longer pieces": trainer.max_sentencepiece_length <= 16,
             "treats spaces differently": all(spacing)
             and trainer.split_by_whitespace
             and not trainer.treat_whitespace_as_suffix,
-            "has other normalization rules": normalizer.name == "user_defined"
-            and model.denormalizer_spec.precompiled_charsmap,
+            "rewrites its output": trainer.byte_fallback
+            or not model.denormalizer_spec.precompiled_charsmap,
+            "changes plain ASCII": self.processor.normalize(_ASCII) == SPACE_MARK + _ASCII,
         }
         return ", and ".join(fault for fault, is_met in needs.items() if not is_met)
 
@@ -141,13 +156,17 @@ class Tokenizer:
         if string_tensors.is_tensorflow(texts):
             return string_tensors.encode(self._encode_bytes, texts)
         if isinstance(texts, str):
-            return self.processor.encode(texts.encode())
+            return self._encode_bytes([texts.encode()])[0]
         return self._encode_bytes([text.encode() for text in text_list("texts", texts)])
 
     def _encode_bytes(self, texts: list[bytes]) -> list[list[int]]:
         if len(texts) < 256:  # Starting a thread takes longer than encoding a few texts.
-            return list(map(self.processor.encode, texts))
-        return self.processor.encode(texts, num_threads=usable_cores())
+            rows = list(map(self.processor.encode, texts))
+        else:
+            rows = self.processor.encode(texts, num_threads=usable_cores())
+        if (size := self.vocabulary_size) == len(self.processor):
+            return rows
+        return [[id_ if id_ < size else self.processor.unk_id() for id_ in row] for row in rows]
 
     def decode(self, ids: Any) -> Any:
         """A text for each list of ids, or one text for one list. Each stops at its end token.
@@ -167,6 +186,8 @@ class Tokenizer:
             self.processor.decode(row[:length].tolist()) or ""
             for row, length in zip(matrix.astype(int), lengths, strict=True)
         ]
+        if self.unknown_id is not None:  # which may leave spaces at the ends
+            texts = [text.strip(" ") for text in texts]
         return texts if is_batch else texts[0]
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
@@ -174,11 +195,16 @@ class Tokenizer:
         return [self.processor.id_to_piece(int(id_)) for id_ in ids]
 
     def get_config(self) -> dict[str, Any]:
-        return {"proto": base64.b64encode(self.proto).decode()}
+        return {
+            "proto": base64.b64encode(self.proto).decode(),
+            "special_ids": list(self.special_ids),
+            "vocabulary_size": self.vocabulary_size,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Tokenizer":
-        return cls(base64.b64decode(config["proto"]))
+        settings = {name: value for name, value in config.items() if name != "proto"}
+        return cls(base64.b64decode(config["proto"]), **settings)
 
 
 def _train(texts: list[str], vocabulary_size: int, coverage: float) -> bytes:

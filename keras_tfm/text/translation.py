@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 FLAWS = {
     "cut": "reached the length limit, `max_length`, and may be cut short",
     "moved": "had no place for a copied span, which was put at the end of its sentence",
+    "unread": "had a character that the model's vocabulary lacks, and did without it",
 }
 
 
@@ -15,6 +16,7 @@ class Translation(NamedTuple):
 
     `cut` says that the search reached `max_length` before it had ended. `moved` says that the model
     found no place for a number, link or other copied span, which so stands at its sentence's end.
+    `unread` says that the text has a character which the vocabulary lacks and no rule copied.
 
     >>> ((best,),) = tfm.LiteTranslator("saved_models/g2p.tflite").candidates(["dog"])
     >>> best.text, best.cut
@@ -25,6 +27,7 @@ class Translation(NamedTuple):
     score: float
     cut: bool
     moved: bool = False
+    unread: bool = False
 
 
 class TextTooLongError(ValueError):
@@ -60,7 +63,7 @@ class Translates:
     def translate(self, texts: str | Iterable[str], **options: Any) -> Any:
         """A translation for each text, or one for one string. Blank text gives "".
 
-        The options are those of `candidates`. Warns if a translation reached `max_length`, or had
-        a span moved; `candidates` says so for each.
+        The options are those of `candidates`. Warns of a flaw, such as a translation that reached
+        `max_length`; `candidates` names the flaws of each.
         """
         return best_texts(self.candidates(texts, n_best=1, **options), isinstance(texts, str))

@@ -15,14 +15,14 @@ def interpreter(en_de, tmp_path_factory):
 
     from keras_tfm.export.text_graph import detokenize, tokenize
 
-    proto, folder = en_de.tokenizer.proto, str(tmp_path_factory.mktemp("graph"))
+    tokenizer, folder = en_de.tokenizer, str(tmp_path_factory.mktemp("graph"))
     signatures = {
         name: tf.function(lambda x, f=f: {"y": f(x)}, autograph=False).get_concrete_function(
             tf.TensorSpec([None], tf.int32)
         )
         for name, f in (
-            ("encode", lambda x: tokenize(x, proto)),
-            ("decode", lambda x: detokenize(x, proto)),
+            ("encode", lambda x: tokenize(x, tokenizer)),
+            ("decode", lambda x: detokenize(x, tokenizer)),
         )
     }
     tf.saved_model.save(tf.Module(), folder, signatures)

@@ -27,16 +27,18 @@ def recased(text: Text, words: Words, sentences: Runs, profile: Profile) -> tupl
     if not profile.has_capitals:
         return where(words.inside, profile.lower(text.codes), text.codes), is_shouted
 
-    is_hushed = count(is_mixed | is_capital | is_upper) < 1
     # A title may keep its short words small. "Go to New York" is not one.
     small, capitals = count(is_small), count(is_capital & ~is_first)
     odd = count(is_capital & ~is_first & equal(words.usual_form, Form.LOWER))
     is_title = (capitals >= small) & (2 * odd > small + 1)
     is_title &= count(is_small & (words.length > 4)) < 1
 
-    is_stressed = is_loud & (words.length > 2)  # where "US" and "IT" are words of their own
-    changes = words.inside & (is_shouted | is_hushed | is_known & (is_title | is_stressed))
+    changes = is_shouted | is_known & is_title
+    if not profile.reads_lower_case:
+        is_hushed = count(is_mixed | is_capital | is_upper) < 1
+        is_stressed = is_loud & (words.length > 2)  # where "US" and "IT" are words of their own
+        changes |= is_hushed | is_known & is_stressed | is_first & is_small
+    changes &= words.inside
     codes = where(changes, profile.lower(text.codes), text.codes)
-    is_raised = changes & (equal(usual, Form.UPPER) | words.opens & equal(usual, Form.CAPITAL))
-    is_raised |= is_first & (changes | is_small)
-    return where(is_raised, profile.upper(codes), codes), is_shouted
+    is_raised = equal(usual, Form.UPPER) | words.opens & equal(usual, Form.CAPITAL) | is_first
+    return where(changes & is_raised, profile.upper(codes), codes), is_shouted

@@ -4,6 +4,8 @@ Texts, sentences and translations are all vectors of code points, with an edge b
 after the last.
 """
 
+import functools
+import operator
 from typing import NamedTuple
 
 from keras_tfm.text.typed.arrays import (
@@ -27,7 +29,7 @@ from keras_tfm.text.typed.arrays import (
     where,
 )
 from keras_tfm.text.typed.case import recased
-from keras_tfm.text.typed.characters import BLANKS, LAST_RESERVED, STAND_INS, STOPS, Kind
+from keras_tfm.text.typed.characters import BLANKS, LAST_RESERVED, STOPS, Kind, codes_of
 from keras_tfm.text.typed.profile import Profile
 from keras_tfm.text.typed.sentences import bodies, sentences_of
 from keras_tfm.text.typed.spans import copied
@@ -67,7 +69,8 @@ def take_apart(codes: Array, profile: Profile) -> tuple[Array, Layout]:
 
     is_span, is_last = is_copied & is_body, text.positions >= size(text.codes) - 1
     (opens, closes), (opens_span, closes_span) = bounds(is_body), bounds(is_span)
-    stand_ins = (sentences.so_far(opens_span) - 1) % len(STAND_INS) + ord(STAND_INS[0])
+    signs = codes_of(profile.stand_ins)
+    stand_ins = take(signs, (sentences.so_far(opens_span) + len(signs) - 1) % len(signs))
     plain = where(is_span, stand_ins, profile.plain(plain))
     kept = interleave(opens | is_last, is_body & ~is_span | opens_span)
 
@@ -111,15 +114,20 @@ def put_together(codes: Array, layout: Layout, profile: Profile) -> tuple[Array,
     next_spans = concat(first_spans, first_spans[-1:])[1:]
     no_span = size(layout.span_starts) - 1
 
-    # The second \1 of a sentence is its fifth span.
-    repeats = sum(
-        where(equal(codes, ord(sign)), sentences.so_far(equal(codes, ord(sign))) - 1, 0)
-        for sign in STAND_INS
+    # Of four stand-ins, the first one's second time in a sentence is for its fifth span.
+    each = [equal(codes, ord(sign)) for sign in profile.stand_ins]
+    turn = sum(
+        as_int(is_own) * (number + len(each) * (sentences.so_far(is_own) - 1))
+        for number, is_own in enumerate(each)
     )
-    span = sentences.spread(first_spans) + codes - ord(STAND_INS[0]) + len(STAND_INS) * repeats
-    is_span = ~is_edge & (codes <= ord(STAND_INS[-1])) & (span < sentences.spread(next_spans))
-    span = where(is_span, span, no_span)
-    is_gone = is_edge | strays(codes, ~is_edge & ~is_span & (codes <= LAST_RESERVED))
+    is_sign, count = (
+        functools.reduce(operator.or_, each),
+        sentences.spread(next_spans - first_spans),
+    )
+    is_span = is_sign & (turn < count)
+    span = where(is_span, sentences.spread(first_spans) + turn, no_span)
+    is_stray = ~is_edge & ~is_span & ((codes <= LAST_RESERVED) | is_sign & (count > 0))
+    is_gone = is_edge | strays(codes, is_stray)
 
     # All output is pieces of one table: the old texts, a space, the translations, the left-overs.
     space = size(layout.codes)

@@ -1,12 +1,12 @@
 """Learns from pairs which rules apply, and what they must know of the languages."""
 
-import base64
 import collections
 import dataclasses
 import re
 import statistics
 import zlib
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from keras_tfm.text.typed.text import visible
 from keras_tfm.text.typed.words import Words
 
 Texts = Sequence[str]
+AnyProfile = TypeVar("AnyProfile", bound=Profile)
 
 _MOST_WORDS = 40_000
 # Those that come before a name or within a sentence. The pairs add more, and overrule these.
@@ -107,14 +108,14 @@ _ABBREVIATIONS = [
 
 def learn(sources: Texts, targets: Texts) -> Profile:
     """Everything that any rule needs, with those applied that suit the pairs."""
-    letters = [_letter_counts(side) for side in (sources, targets)]
+    letters = [letter_counts(side) for side in (sources, targets)]
     capitals = sum(count for letter, count in letters[0].items() if letter.isupper())
     profile = Profile(
         scripts=_translated_scripts(sources, targets, letters[0]),
         common=_common_signs(sources),
         counters=_counters(sources, targets),
         has_capitals=capitals > 0.002 * letters[0].total(),
-        spaced_output=_share_of(letters[1], Kind.UNSPACED) < 0.5,
+        spaced_output=share_of(letters[1], Kind.UNSPACED) < 0.5,
         dotless_i=tuple(side["ı"] > 0.1 * side["i"] for side in letters),
     )
     profile = _with_lexicon(profile, sources)
@@ -127,7 +128,7 @@ def learn(sources: Texts, targets: Texts) -> Profile:
         "sentences": is_translation,
         "numbers": is_translation and _are_kept(_numbers(sources, profile), targets),
         "spans": is_translation and _are_kept(list(_links_and_emoji(sources, profile)), targets),
-        "case": is_translation and _share_of(letters[0], Kind.LOWER, Kind.UPPER) > 0.5,
+        "case": is_translation and share_of(letters[0], Kind.LOWER, Kind.UPPER) > 0.5,
         "characters": True,
     }
     return dataclasses.replace(profile, applied=tuple(rule for rule in RULES if suits[rule]))
@@ -137,12 +138,12 @@ def _kind(character: str) -> int:
     return unicode().kinds[ord(character)]
 
 
-def _letter_counts(texts: Texts) -> collections.Counter[str]:
+def letter_counts(texts: Texts) -> collections.Counter[str]:
     counts = collections.Counter("".join(texts))
     return collections.Counter({x: count for x, count in counts.items() if _kind(x) in LETTERS})
 
 
-def _share_of(letters: collections.Counter[str], *kinds: Kind) -> float:
+def share_of(letters: collections.Counter[str], *kinds: Kind) -> float:
     return sum(n for letter, n in letters.items() if _kind(letter) in kinds) / (
         letters.total() or 1
     )
@@ -221,8 +222,23 @@ def _with_lexicon(profile: Profile, sources: Texts) -> Profile:
     is_needed = is_short | (seen > 1) | (usual != rare_form) & (usual != Form.UNKNOWN)
     kept = np.flatnonzero(is_needed)
     kept = kept[np.lexsort((-seen[kept], ~is_short[kept]))[:_MOST_WORDS]]
-    words = base64.b64encode(entries_of(keys[kept], usual[kept], uses[kept]).tobytes()).decode()
+    words = entries_of(keys[kept], usual[kept], uses[kept])
     return dataclasses.replace(profile, words=words, rare_form=int(rare_form))
+
+
+def with_words(profile: AnyProfile, shares: dict[str, float]) -> AnyProfile:
+    """With a lexicon from how common some spellings are, where there are no sentences."""
+    spaced = re.compile(f"[{character_class(*SPACED_LETTERS)}]+")
+    spellings = sorted(filter(spaced.fullmatch, shares), key=shares.__getitem__)
+    bare = dataclasses.replace(profile, applied=())
+    keys, forms, *_ = _word_records([*spellings, *_ABBREVIATIONS], bare)
+    usual = dict(zip(keys[: len(spellings)].tolist(), forms.tolist(), strict=False))
+    uses = {key: Use.OPENER for key, form in usual.items() if form == Form.LOWER}
+    uses |= dict.fromkeys(keys[len(spellings) :].tolist(), Use.ABBREVIATION)
+    rows = [
+        (key, usual.get(key, Form.UNKNOWN), uses.get(key, Use.ORDINARY)) for key in usual | uses
+    ]
+    return dataclasses.replace(profile, words=entries_of(*np.transpose(rows)))
 
 
 def _is_translation(sources: Texts, targets: Texts, profile: Profile) -> bool:
@@ -239,7 +255,7 @@ def _is_translation(sources: Texts, targets: Texts, profile: Profile) -> bool:
     if not 0.5 < repeated / said < 2:
         return False
 
-    scripts = {script_of(letter) for letter in _letter_counts(targets[:5000])}
+    scripts = {script_of(letter) for letter in letter_counts(targets[:5000])}
     either = dataclasses.replace(profile, scripts=(*profile.scripts, *scripts, *UNSPACED_SCRIPTS))
     ours, theirs = (
         collections.Counter(Sentences(side[:5000], either).owners) for side in (sources, targets)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from keras_tfm.text.typed.anchors import Aligner, Anchor, end_of_words
 from keras_tfm.text.typed.characters import (
-    STAND_INS,
     STOPS,
     Kind,
     character_class,
@@ -26,7 +25,6 @@ Pair = tuple[str, str]
 _COPYING, _SHOUTED, _UNFINISHED = 0.25, 0.04, 0.03
 _SPAN_COUNTS = {1: 10, 2: 4, 3: 2, 4: 2, 6: 1}  # with their weights
 _FEW_PAIRS = 5000  # Below this, a changed pair comes beside its original.
-_STAND_IN = re.compile(f"[{STAND_INS}]")
 
 
 class Masked(NamedTuple):
@@ -37,12 +35,11 @@ class Masked(NamedTuple):
     before: str = ""  # what is left off it
     after: str = ""
 
-    def labels(self, pieces: list[str]) -> list[str]:
+    def labels(self, pieces: list[str], signs: str) -> list[str]:
         """Subwords, with each span in the place of its stand-in."""
-        turns = {
-            f"<0x{ord(sign):02X}>": iter(self.spans[number :: len(STAND_INS)])
-            for number, sign in enumerate(STAND_INS)
-        }
+        turns = {}
+        for number, sign in enumerate(signs):
+            turns[sign] = turns[f"<0x{ord(sign):02X}>"] = iter(self.spans[number :: len(signs)])
         return [next(turns[piece], piece) if piece in turns else piece for piece in pieces]
 
 
@@ -70,21 +67,28 @@ def masked(texts: Sequence[str], profile: Profile) -> list[Masked]:
 def masked_pairs(pairs: Sequence[Pair], profile: Profile) -> list[Pair]:
     """With a stand-in on both sides for each span of a source that its target has too."""
     sources = masked([source for source, _ in pairs], profile)
-    return [_masked_pair(x, target) for x, (_, target) in zip(sources, pairs, strict=True)]
+    return [
+        _masked_pair(x, target, profile.stand_ins)
+        for x, (_, target) in zip(sources, pairs, strict=True)
+    ]
 
 
-def _masked_pair(source: Masked, target: str) -> Pair:
+def _masked_pair(source: Masked, target: str, signs: str) -> Pair:
     target = target.removeprefix(source.before).removesuffix(source.after) or target
     if not source.spans:
         return source.text, target
-    written, signs = [], itertools.cycle(STAND_INS)
+    written, in_cycle = [], itertools.cycle(signs)
     for span in source.spans:
         whole = rf"(?<![0-9A-Za-z])(?<!\d[.,:]){re.escape(span)}(?![0-9A-Za-z]|[.,:]\d)"
         found = re.search(whole, target)
-        written.append(next(signs) if found else span)
+        written.append(next(in_cycle) if found else span)
         target = target[: found.start()] + written[-1] + target[found.end() :] if found else target
     in_turn = iter(written)
-    return _STAND_IN.sub(lambda _: next(in_turn), source.text), target
+    return _any_of(signs).sub(lambda _: next(in_turn), source.text), target
+
+
+def _any_of(signs: str) -> re.Pattern[str]:
+    return re.compile(f"[{re.escape(signs)}]")
 
 
 class Lessons:
@@ -94,6 +98,7 @@ class Lessons:
         self.varies = profile.applies("numbers", "spans")  # so much that each seed is worth having
         self._profile, self._keeps_originals = profile, len(sample) < _FEW_PAIRS
         self._aligner = Aligner(sample) if self.varies else None
+        self._stand_in = _any_of(profile.stand_ins)
         self._last_stop = re.compile(rf"(?<=\w) ?[{character_class(*STOPS)}]$")
 
     def of(self, pairs: Iterable[Pair], seed: int) -> Iterator[Pair]:
@@ -116,19 +121,24 @@ class Lessons:
         if not self._aligner:
             return []
         chance, span = random.Random(0), "42" if self._profile.applies("numbers") else "a@b.org"
-        sources = (_with_stand_ins(x, self._aligner.anchors(*x), chance)[0] for x in pairs)
-        return [_STAND_IN.sub(span, source) for source in sources]
+        sources = (
+            _with_stand_ins(x, self._aligner.anchors(*x), self._profile.stand_ins, chance)[0]
+            for x in pairs
+        )
+        return [self._stand_in.sub(span, source) for source in sources]
 
     def _varied(self, pair: Pair, chance: random.Random) -> Pair:
-        if self._aligner and chance.random() < _COPYING and not _STAND_IN.search(pair[0]):
-            pair = _with_stand_ins(pair, self._aligner.anchors(*pair), chance)
+        if self._aligner and chance.random() < _COPYING and not self._stand_in.search(pair[0]):
+            pair = _with_stand_ins(
+                pair, self._aligner.anchors(*pair), self._profile.stand_ins, chance
+            )
         if self._profile.applies("sentences") and chance.random() < _UNFINISHED:
             (source, ours), (target, theirs) = (self._last_stop.subn("", text) for text in pair)
             pair = (source, target) if ours and theirs else pair
         return pair
 
 
-def _with_stand_ins(pair: Pair, anchors: list[Anchor], chance: random.Random) -> Pair:
+def _with_stand_ins(pair: Pair, anchors: list[Anchor], signs: str, chance: random.Random) -> Pair:
     """Puts them in place of words and their translations, or before those, or at the end."""
     ends = [(end_of_words(text),) * 2 for text in pair]
     sure = [x for x in _joined(anchors) if x.dice >= 0.4]
@@ -147,7 +157,7 @@ def _with_stand_ins(pair: Pair, anchors: list[Anchor], chance: random.Random) ->
             a[1] + 1 < b[0] or b[1] + 1 < a[0] for x in edits for a, b in zip(x, edit, strict=True)
         ):
             edits.append(edit)
-    signed = list(zip(sorted(edits), itertools.cycle(STAND_INS)))
+    signed = list(zip(sorted(edits), itertools.cycle(signs)))
     source, target = (
         _edited(text, [(edit[side], sign) for edit, sign in signed], is_loose)
         for side, (text, is_loose) in enumerate(

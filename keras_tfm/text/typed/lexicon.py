@@ -1,5 +1,6 @@
 """How the source language writes its words. They are kept as hashes, four bytes to a word."""
 
+import base64
 import enum
 import hashlib
 
@@ -36,14 +37,17 @@ def keys_of(letters: Array, starts: Array, lengths: Array) -> Array:
     return row_sums(where(column(lengths) > _COLUMNS, parts, 0)) % _KEYS
 
 
-def entries_of(keys: np.ndarray, forms: np.ndarray, uses: np.ndarray) -> np.ndarray:
-    return np.sort(keys * _FACTS + uses * len(Form) + forms).astype("<i4")
+def entries_of(keys: np.ndarray, forms: np.ndarray, uses: np.ndarray) -> str:
+    """As they are saved: sorted, and in base 64."""
+    entries = np.sort(keys * _FACTS + uses * len(Form) + forms).astype("<i4")
+    return base64.b64encode(entries.tobytes()).decode()
 
 
 class Lexicon:
     """Sorted entries. A key's top bits say in which short stretch of them to look."""
 
-    def __init__(self, entries: np.ndarray) -> None:
+    def __init__(self, saved: str) -> None:
+        entries = np.frombuffer(base64.b64decode(saved), "<i4")
         self._step = _KEYS // (len(entries) // 8 + 1) + 1
         bounds = np.searchsorted(entries // _FACTS, np.arange(0, _KEYS + self._step, self._step))
         self._starts = bounds.astype("int32")

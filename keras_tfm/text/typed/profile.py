@@ -1,6 +1,5 @@
 """What a translator knows of its two languages, and the tables that follow from that."""
 
-import base64
 import dataclasses
 import functools
 import unicodedata
@@ -13,6 +12,7 @@ from keras_tfm.text.typed.characters import (
     CODE_POINTS,
     LAST_RESERVED,
     LETTERS,
+    STAND_INS,
     Kind,
     codes_of,
     unicode,
@@ -45,7 +45,7 @@ class Profile:
 
     applied: tuple[str, ...] = RULES
     scripts: tuple[str, ...] = ()  # that the model translates
-    common: str = ""  # signs and invisible characters that it has often seen, commonest first
+    common: str = dataclasses.field(default="", repr=False)  # signs often seen, commonest first
     counters: str = (
         ""  # letters before which a number up to 12 is translated, as is the month in 4月
     )
@@ -54,6 +54,13 @@ class Profile:
     has_capitals: bool = True
     spaced_output: bool = True
     dotless_i: tuple[bool, ...] = (False, False)  # in the source, and in the target
+    # These are for a pretrained model.
+    stand_ins: str = STAND_INS  # or signs that it copies of its own accord
+    alphabet: str = dataclasses.field(
+        default="", repr=False
+    )  # if it has no other letters or digits
+    reads_lower_case: bool = False  # so that only upper and title case are changed
+    has_tags: bool = False  # such as >>fra<<, which keep the text that they begin in one piece
 
     def applies(self, *rules: str) -> bool:
         """Whether any of them does."""
@@ -61,7 +68,7 @@ class Profile:
 
     @functools.cached_property
     def lexicon(self) -> Lexicon:
-        return Lexicon(np.frombuffer(base64.b64decode(self.words), "<i4"))
+        return Lexicon(self.words)
 
     @functools.cached_property
     def _look_alikes(self) -> dict[str, str]:
@@ -87,9 +94,13 @@ class Profile:
             foreign = np.isin(kinds, LETTERS)
             for name in self.scripts:
                 foreign[unicode().scripts.get(name, [])] = False
+            if self.alphabet:
+                is_lacking = np.isin(kinds, (*LETTERS, Kind.DIGIT))
+                is_lacking[codes_of(self.alphabet)] = False
+                foreign |= is_lacking
             kinds[foreign] = Kind.FOREIGN
             is_common[codes_of("".join(_WIDTHS + _STYLES))] = True
-            is_common[codes_of("@")] = False
+            is_common[codes_of("@" + self.stand_ins)] = False
             kinds[(kinds == Kind.SYMBOL) & is_common] = Kind.PUNCTUATION
         kinds[codes_of("".join(self._look_alikes))] += len(Kind)
         return Table(kinds)

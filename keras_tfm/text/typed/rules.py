@@ -10,7 +10,6 @@ import keras
 from keras_tfm.text.lines import sample_of, text_list
 from keras_tfm.text.tokenizer import TextCodec
 from keras_tfm.text.typed import learning
-from keras_tfm.text.typed.characters import STAND_INS
 from keras_tfm.text.typed.lessons import Lessons, Pair
 from keras_tfm.text.typed.profile import Profile, rule_names
 
@@ -57,6 +56,11 @@ class TextRules(Profile):
     def without(self, *names: str) -> "TextRules":
         return self.applying(name for name in self.applied if name not in names)
 
+    def can_copy_with(self, *tokenizers: TextCodec) -> bool:
+        """Whether they can all write the stand-ins."""
+        signs = self.stand_ins
+        return all(x.decode(x.encode([signs])[0]).strip() == signs for x in tokenizers)
+
     def training_pairs(self, pairs: Iterable[Pair], seed: int = 0) -> list[Pair]:
         """The pairs to tokenize for `fit`: as the model will get them, with practice in copying."""
         pairs = list(pairs)
@@ -79,10 +83,6 @@ class TextRules(Profile):
             name: tuple(x) for name, x in config.items() if isinstance(x, list)
         }
         return cls(**config | tuples)
-
-
-def writes_stand_ins(tokenizer: TextCodec) -> bool:
-    return tokenizer.decode(tokenizer.encode([STAND_INS])[0]).strip() == STAND_INS
 
 
 def _sample(pairs: Iterable[Pair], most: int) -> list[Pair]:

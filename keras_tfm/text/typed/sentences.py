@@ -10,10 +10,16 @@ from keras_tfm.text.typed.words import Words
 
 def sentences_of(text: Text, words: Words, is_copied: Array, profile: Profile) -> Runs:
     """An edge is a run of its own, and so is a line break if sentences are split."""
+    is_edge = text.is_(Kind.EDGE)
+    opens = is_edge | text.before(is_edge)
     if not profile.applies("sentences"):
-        return Runs(text.is_(Kind.EDGE) | text.before(text.is_(Kind.EDGE)))
+        return Runs(opens)
     is_break = text.is_(Kind.EDGE, Kind.LINE)
-    return Runs(is_break | text.before(is_break | _ends(text, words, is_copied, Runs(is_break))))
+    splits = is_break | text.before(is_break | _ends(text, words, is_copied, Runs(is_break)))
+    if profile.has_tags:
+        is_tag = text.before(is_edge) & text.is_in(">") & text.after(text.is_in(">"))
+        splits &= ~Runs(is_edge).has(is_tag)
+    return Runs(opens | splits)
 
 
 def _ends(text: Text, words: Words, is_copied: Array, lines: Runs) -> Array:

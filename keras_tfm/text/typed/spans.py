@@ -29,6 +29,9 @@ def copied(text: Text, profile: Profile) -> Array:
         mask |= numbers(text, profile.counters)
     if profile.applies("spans"):
         mask |= links(text) | text.is_(Kind.FOREIGN, Kind.EMOJI, Kind.SYMBOL)
+        if profile.alphabet:  # A word with a letter that it lacks is of no use to the model.
+            is_part = text.is_(*SPACED_LETTERS, Kind.FOREIGN)
+            mask |= is_part & text.runs_of(is_part).has(text.is_(Kind.FOREIGN))
     return mask | _bridges(text, mask)
 
 

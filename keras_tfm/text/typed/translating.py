@@ -34,5 +34,6 @@ def by_sentence(
             if rank < max(map(len, beams), default=1):
                 parts = ranked(beams, rank)
                 score = statistics.fmean([x.score for x in parts] or [0])
-                result.append(Translation(text, score, any(x.cut for x in parts), moved))
+                cut, unread = any(x.cut for x in parts), any(x.unread for x in parts)
+                result.append(Translation(text, score, cut, moved, unread))
     return results
