@@ -20,7 +20,7 @@ demo: $(VENV)/.installed
 
 web: $(VENV)/.installed
 	cd examples/web && npm install --silent --no-audit --no-package-lock
-	$(VENV)/bin/keras-tfm export $(MODEL) examples/web/model.tflite --quantize int8
+	$(VENV)/bin/keras-tfm export $(MODEL) examples/web/model.tflite --quantize int8 $(if $(PREFIX),--prefix "$(PREFIX)")
 	$(VENV)/bin/python -m http.server --bind 127.0.0.1 --directory examples/web $(PORT)
 
 # Where page faults are dear, as in some virtual machines, keeping freed memory halves the time.

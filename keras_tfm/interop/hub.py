@@ -14,7 +14,7 @@ _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 def _hub() -> Any:
     try:
-        import huggingface_hub
+        import huggingface_hub.errors
         import safetensors  # noqa: F401
     except ImportError as error:
         raise ModuleNotFoundError(

@@ -30,14 +30,19 @@ def tokenizer_of(
     if not own or max(*ids.values(), *special) >= size:
         raise ValueError(f"The vocabulary of {path} does not fit the model's {size} ids.")
 
+    last_resort = min(piece.score for piece in own.values()) - 10
     pieces = [_Piece(piece=f"<unused {id_}>", type=_Piece.CONTROL) for id_ in range(size)]
     for text, id_ in ids.items():
         if id_ in special:
             pieces[id_].piece = text
         elif reads_tags and TAG.fullmatch(text):  # a word of its own, that beats any other split
             pieces[id_] = _Piece(piece=SPACE_MARK + text, score=0)
-        else:  # The other language's pieces are never chosen, but can be written.
-            pieces[id_] = own.get(text) or _Piece(piece=text, type=_Piece.UNUSED)
+        elif text in own:
+            pieces[id_] = own[text]
+        elif len(text) == 1:  # The other language's characters are read too, as a last resort.
+            pieces[id_] = _Piece(piece=text, score=last_resort)
+        else:  # Its longer pieces can only be written.
+            pieces[id_] = _Piece(piece=text, type=_Piece.UNUSED)
     # These still take part in the splitting, and then become the unknown token.
     pieces += [x for text, x in own.items() if text not in ids and x.type == x.NORMAL]
 

@@ -20,11 +20,13 @@ from tests.helpers import (
     small_model,
     tensorflow_only,
 )
+from tests.models.test_typed_text import TYPED
 
 TEXTS = [
     "A dog runs through the snow.",
     "Two men sit in a café.",
     "Hi",
+    "A DOG RUNS. 🐕\n- Two men see 4096 a.com and 猫.",
     "A girl " + "and a boy " * 6,
 ]
 
@@ -62,10 +64,10 @@ print(run(text=np.frombuffer(b"A dog runs.", np.uint8))["text"].tobytes().decode
             assert not operators_too_new(path, "2.17")
             assert operators_too_new(path, "2.14") == [("FULLY_CONNECTED", 12)]
 
-    @pytest.mark.parametrize("text", ["", TEXTS[1], "a\0dog", "dog " * 40, "x" * 1024, TEXTS[3]])
+    @pytest.mark.parametrize("text", ["", TEXTS[1], "a\0dog", "dog " * 40, "x" * 1024, *TEXTS[3:]])
     def test_fixed_buffers_give_the_same(self, phone_file, text):
         run = open_interpreter(phone_file.read_bytes()).get_signature_runner("translate_fixed")
-        result = run(text=np.frombuffer(text.encode().ljust(1024, b"\0"), np.uint8))
+        result = run(text=np.frombuffer(text.encode().ljust(2**15, b"\0"), np.uint8))
         words, padding = np.split(result["text"], [result["length"]])
         assert (words.tobytes().decode(), result["status"]) == translate(phone_file, text.encode())
         details = [*run.get_input_details().values(), *run.get_output_details().values()]
@@ -79,7 +81,7 @@ print(run(text=np.frombuffer(b"A dog runs.", np.uint8))["text"].tobytes().decode
         inputs = {"text": model.create_input_buffer_by_name(key, "text")}
         outputs = {name: model.create_output_buffer_by_name(key, name) for name in names}
         for text in (b"A dog runs.", b"", b"Two men sit."):
-            inputs["text"].write(np.frombuffer(text.ljust(1024, b"\0"), np.uint8))
+            inputs["text"].write(np.frombuffer(text.ljust(2**15, b"\0"), np.uint8))
             model.run_by_name(key, inputs, outputs)
             (length,) = outputs["length"].read(1, np.int32)
             words = outputs["text"].read(100, np.uint8)[:length]
@@ -92,6 +94,16 @@ print(run(text=np.frombuffer(b"A dog runs.", np.uint8))["text"].tobytes().decode
             phone_file, b"A man, a woman, a dog, a cat, a boy, a girl and a horse walk in the park."
         )
         assert text.startswith("Ein Mann") and status == 1
+
+    def test_typed_text(self, phone_file):
+        for text, expected in TYPED["en_de"].items():
+            assert translate(phone_file, text.encode()) == (expected, 0)
+        assert translate(phone_file, b"A dog runs. " * 850)[0].count("Ein Hund rennt.") == 850
+
+    def test_a_translation_that_outgrows_the_fixed_buffer_is_refused(self, phone_file):
+        run = open_interpreter(phone_file.read_bytes()).get_signature_runner("translate_fixed")
+        result = run(text=np.frombuffer(b"\xff" * 2**15, np.uint8))  # Each becomes three bytes.
+        assert (result["status"], result["length"]) == (2, 0)
 
     def test_accents_and_invalid_bytes(self, phone_file):
         composed, decomposed = (
@@ -124,11 +136,11 @@ def test_a_saved_model_serves_batches_of_strings(en_de):
         text=tf.constant([*TEXTS, "", "dog " * 300, b"\xff"])
     )
     expected = [best for best, *_ in en_de.candidates([*TEXTS, ""])]
-    assert [text.decode() for text in served["text"].numpy()[:5]] == [
+    assert [text.decode() for text in served["text"].numpy()[:6]] == [
         best.text for best in expected
     ]
-    close(served["score"][:5], [best.score for best in expected], 1e-4)
-    assert served["status"].numpy()[:6].tolist() == [0, 0, 0, 0, 0, 2]
+    close(served["score"][:6], [best.score for best in expected], 1e-4)
+    assert served["status"].numpy()[:7].tolist() == [*(3 * best.moved for best in expected), 2]
     assert not re.search(b"Sentencepiece|Xla[A-Z]", Path("served/saved_model.pb").read_bytes())
     assert loaded.signatures["serving_default"](text=tf.constant([], tf.string))["text"].shape == (
         0,

@@ -46,7 +46,7 @@ def test_blank_text_accents_candidates_and_scores(en_de):
 
 
 def test_nothing_is_cut_short_silently(en_de):
-    with pytest.warns(UserWarning, match="reached `max_length`"):
+    with pytest.warns(UserWarning, match="reached the length limit"):
         en_de.translate(["A dog runs through the deep snow."], max_length=3)
     with pytest.raises(ValueError, match=r"Text 1 is too long.* limit of 256"):
         en_de.translate(["A dog.", "dog " * 300])

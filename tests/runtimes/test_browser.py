@@ -60,7 +60,7 @@ def test_it_says_what_is_cut_or_refused(page):
     assert reload(page) == "Ready."
     state, message, text = typed(page, "A man, a woman, a dog, a cat, a boy and a girl " * 3)
     assert state == "cut" and "cut short" in message and text.startswith("Ein Mann")
-    for too_long in ("dog " * 300, "é" * 5000):  # in tokens, and for the buffer
+    for too_long in ("dog " * 300, "é" * 20_000):  # in tokens, and for the buffer
         assert typed(page, too_long)[::2] == ("refused", "")
     assert typed(page, "A dog runs.")[::2] == ("whole", "Ein Hund rennt.")
     assert typed(page, "")[1:] == ("Ready.", "")

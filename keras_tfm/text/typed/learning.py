@@ -113,7 +113,7 @@ def learn(sources: Texts, targets: Texts) -> Profile:
     profile = Profile(
         scripts=_translated_scripts(sources, targets, letters[0]),
         common=_common_signs(sources),
-        counters=_counters(sources, targets),
+        month_signs=_month_signs(sources, targets),
         has_capitals=capitals > 0.002 * letters[0].total(),
         spaced_output=share_of(letters[1], Kind.UNSPACED) < 0.5,
         dotless_i=tuple(side["ı"] > 0.1 * side["i"] for side in letters),
@@ -176,15 +176,13 @@ def _common_signs(sources: Texts) -> str:
     return "".join(x for x, count in counts.most_common() if count > len(sources) / 1000)
 
 
-def _counters(sources: Texts, targets: Texts) -> str:
-    counted = re.compile(rf"(?<!\d)(\d\d?)(?![a-zA-Z])([{character_class(*LETTERS)}])")
+def _month_signs(sources: Texts, targets: Texts) -> str:
+    """Those whose numbers the targets do not keep, since they name their months."""
     kept = collections.defaultdict(list)
     for source, target in zip(sources, targets, strict=True):
-        for number, letter in counted.findall(source):
-            kept[letter].append(number in re.findall(r"\d+", target))
-    return "".join(
-        x for x, all_ in kept.items() if len(all_) >= 15 and statistics.fmean(all_) < 0.2
-    )
+        for number, sign in re.findall(r"(\d+)([月월])", source):
+            kept[sign].append(number in re.findall(r"\d+", target))
+    return "".join(sign for sign, found in kept.items() if statistics.fmean(found) < 0.5)
 
 
 def _word_records(texts: Texts, profile: Profile) -> np.ndarray:
@@ -265,7 +263,7 @@ def _is_translation(sources: Texts, targets: Texts, profile: Profile) -> bool:
 
 
 def _numbers(sources: Texts, profile: Profile) -> list[list[str]]:
-    return [re.findall(rf"\d++(?![\0{profile.counters}])", source) for source in sources]
+    return [re.findall(rf"\d++(?![\0{profile.month_signs}])", source) for source in sources]
 
 
 def _links_and_emoji(sources: Texts, profile: Profile) -> Iterator[list[str]]:

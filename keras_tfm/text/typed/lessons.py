@@ -5,6 +5,7 @@ import functools
 import itertools
 import random
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ Pair = tuple[str, str]
 
 # The shares of the pairs that get stand-ins, pass through capitals, and lose their last stop.
 _COPYING, _SHOUTED, _UNFINISHED = 0.25, 0.04, 0.03
+_COUNTING = 0.7  # in place of the first, for a pair with a numeral such as 三
 _SPAN_COUNTS = {1: 10, 2: 4, 3: 2, 4: 2, 6: 1}  # with their weights
 _FEW_PAIRS = 5000  # Below this, a changed pair comes beside its original.
 
@@ -128,10 +130,11 @@ class Lessons:
         return [self._stand_in.sub(span, source) for source in sources]
 
     def _varied(self, pair: Pair, chance: random.Random) -> Pair:
-        if self._aligner and chance.random() < _COPYING and not self._stand_in.search(pair[0]):
-            pair = _with_stand_ins(
-                pair, self._aligner.anchors(*pair), self._profile.stand_ins, chance
-            )
+        if self._aligner and not self._stand_in.search(pair[0]):
+            has_numeral = self._profile.applies("numbers") and any(map(_is_numeral, pair[0]))
+            if chance.random() < (_COUNTING if has_numeral else _COPYING):
+                anchors = self._aligner.anchors(*pair)
+                pair = _with_stand_ins(pair, anchors, self._profile.stand_ins, chance)
         if self._profile.applies("sentences") and chance.random() < _UNFINISHED:
             (source, ours), (target, theirs) = (self._last_stop.subn("", text) for text in pair)
             pair = (source, target) if ours and theirs else pair
@@ -142,8 +145,10 @@ def _with_stand_ins(pair: Pair, anchors: list[Anchor], signs: str, chance: rando
     """Puts them in place of words and their translations, or before those, or at the end."""
     ends = [(end_of_words(text),) * 2 for text in pair]
     sure = [x for x in _joined(anchors) if x.dice >= 0.4]
-    edits: list[tuple[tuple[int, int], tuple[int, int]]] = []
-    for _ in range(chance.choices(list(_SPAN_COUNTS), list(_SPAN_COUNTS.values()))[0]):
+    edits = [x[:2] for x in _joined(anchors) if _is_whole_numeral(pair[0], *x.source)]
+    count = chance.choices(list(_SPAN_COUNTS), list(_SPAN_COUNTS.values()))[0]
+    edits = list({target: (source, target) for source, target in edits}.values())
+    for _ in range(0 if edits else count):
         draw = chance.random()
         if draw < 0.4 and sure:
             edit = chance.choice(sure)[:2]
@@ -165,6 +170,16 @@ def _with_stand_ins(pair: Pair, anchors: list[Anchor], signs: str, chance: rando
         )
     )
     return source, target
+
+
+def _is_numeral(letter: str) -> bool:
+    """A letter that is a number. The one for 1 is mostly an article."""
+    return letter > "\u3000" and letter.isalpha() and unicodedata.numeric(letter, 0) > 1
+
+
+def _is_whole_numeral(text: str, start: int, end: int) -> bool:
+    around = text[max(start - 1, 0) : start] + text[end : end + 1]
+    return all(map(_is_numeral, text[start:end])) and not any(map(str.isnumeric, around))
 
 
 def _joined(anchors: list[Anchor]) -> Iterator[Anchor]:

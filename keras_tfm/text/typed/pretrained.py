@@ -29,7 +29,7 @@ def rules_of_vocabularies(source: Tokenizer, target: Tokenizer) -> TextRules:
     cased = share_of(letters, Kind.LOWER, Kind.UPPER)
     rules = TextRules(
         scripts=tuple(sorted(x for x, count in by_script.items() if count > letters.total() / 500)),
-        common=_readable(source, Kind.SYMBOL, *STOPS, *PUNCTUATION) + "<>" * has_tags,
+        common=_readable(source, Kind.SYMBOL, *STOPS, *PUNCTUATION),
         alphabet=_readable(source, *LETTERS, Kind.DIGIT),
         has_capitals=share_of(letters, Kind.UPPER) > 0.002,
         spaced_output=share_of(letter_counts(list(_pieces(target))), Kind.UNSPACED) < 0.3,
@@ -45,11 +45,13 @@ def rules_of_vocabularies(source: Tokenizer, target: Tokenizer) -> TextRules:
 
 
 def _pieces(tokenizer: Tokenizer) -> dict[str, float]:
-    """Those that it splits text into, with their scores."""
+    """Those that it splits text into, with their scores. The very rarest may be another language's."""
     model = tokenizer.processor
     others = model.is_control, model.is_unknown, model.is_unused, model.is_byte
     ids = (x for x in range(tokenizer.vocabulary_size) if not any(test(x) for test in others))
-    return {model.id_to_piece(id_): model.get_score(id_) for id_ in ids}
+    scores = {model.id_to_piece(id_): model.get_score(id_) for id_ in ids}
+    lowest = min(scores.values())
+    return {piece: score for piece, score in scores.items() if score > lowest}
 
 
 def _readable(tokenizer: Tokenizer, *kinds: Kind) -> str:

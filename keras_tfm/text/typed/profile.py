@@ -46,9 +46,7 @@ class Profile:
     applied: tuple[str, ...] = RULES
     scripts: tuple[str, ...] = ()  # that the model translates
     common: str = dataclasses.field(default="", repr=False)  # signs often seen, commonest first
-    counters: str = (
-        ""  # letters before which a number up to 12 is translated, as is the month in 4月
-    )
+    month_signs: str = ""  # before which a number up to 12 is translated, as in 4月
     words: str = dataclasses.field(default="", repr=False)  # the lexicon's entries, in base 64
     rare_form: int = Form.LOWER  # of a word that is not in the lexicon
     has_capitals: bool = True

@@ -4,6 +4,7 @@ from keras_tfm.text.typed.arrays import Array, Runs, equal, take
 from keras_tfm.text.typed.characters import ALPHANUMERIC, BLANKS, LETTERS, STOPS, Kind
 from keras_tfm.text.typed.lexicon import Form, Use
 from keras_tfm.text.typed.profile import Profile
+from keras_tfm.text.typed.spans import tags
 from keras_tfm.text.typed.text import Text
 from keras_tfm.text.typed.words import Words
 
@@ -17,8 +18,7 @@ def sentences_of(text: Text, words: Words, is_copied: Array, profile: Profile) -
     is_break = text.is_(Kind.EDGE, Kind.LINE)
     splits = is_break | text.before(is_break | _ends(text, words, is_copied, Runs(is_break)))
     if profile.has_tags:
-        is_tag = text.before(is_edge) & text.is_in(">") & text.after(text.is_in(">"))
-        splits &= ~Runs(is_edge).has(is_tag)
+        splits &= ~Runs(is_edge).has(tags(text))
     return Runs(opens | splits)
 
 

@@ -26,26 +26,34 @@ _FOLDED = codes_of("".join(map(chr, range(128))).lower())
 def copied(text: Text, profile: Profile) -> Array:
     mask = text.codes < 0
     if profile.applies("numbers"):
-        mask |= numbers(text, profile.counters)
+        mask |= numbers(text, profile.month_signs)
     if profile.applies("spans"):
         mask |= links(text) | text.is_(Kind.FOREIGN, Kind.EMOJI, Kind.SYMBOL)
         if profile.alphabet:  # A word with a letter that it lacks is of no use to the model.
             is_part = text.is_(*SPACED_LETTERS, Kind.FOREIGN)
             mask |= is_part & text.runs_of(is_part).has(text.is_(Kind.FOREIGN))
+    if profile.has_tags:
+        mask &= ~tags(text)
     return mask | _bridges(text, mask)
 
 
-def numbers(text: Text, counters: str) -> Array:
+def tags(text: Text) -> Array:
+    """A language's tag, such as >>fra<<, at the start of a text."""
+    opens = text.before(text.is_(Kind.EDGE)) & text.is_in(">") & text.after(text.is_in(">"))
+    return text.runs_of(text.is_(*BLANKS)).has(opens)
+
+
+def numbers(text: Text, month_signs: str) -> Array:
     """Digits with any sign, and codes such as A380."""
     is_digit = text.is_(Kind.DIGIT)
     is_part = is_digit | text.is_in(string.ascii_letters)
     runs = text.runs_of(is_part)
     mask = is_part & runs.has(is_digit)
-    if counters:
-        is_counter = _is_among(text.at(text.codes, runs.ends), codes_of(counters))
+    if month_signs:
+        is_month = _is_among(text.at(text.codes, runs.ends), codes_of(month_signs))
         is_teen = text.is_in("1") & text.after(text.is_in("012"))
         is_small = equal(runs.ends - runs.starts - as_int(take(is_teen, runs.starts)), 1)
-        mask &= ~runs.spread(is_counter & is_small)
+        mask &= ~runs.spread(is_month & is_small)
     is_sign = text.is_in("-+.") & text.before(text.is_(*BLANKS) | text.is_in('("'))
     return mask | is_sign & text.after(mask & is_digit)
 
