@@ -74,20 +74,20 @@ def detokenize(ids: Tensor, tokenizer: Tokenizer, joins: Tensor = False) -> Tens
     ids = _where(ids, tf.not_equal(ids, tokenizer.special_ids.pad))
     offsets = tf.gather(starts, ids)
     text = tf.cast(_spans(table, offsets, tf.gather(starts, ids + 1) - offsets), tf.int32)
-    is_soft, places = tf.equal(text, tries.SOFT_SPACE), tf.range(tf.size(text))
-    first = tf.reduce_min(tf.where(is_soft, tf.size(text), places))
+    is_soft = tf.equal(text, tries.SOFT_SPACE)
+    first = tf.reduce_min(tf.where(is_soft, tf.size(text), tf.range(tf.size(text))))
     first = first if joins is False else tf.where(joins, 0, first)
     text = tf.where(is_soft, _SPACE, text)[first:]
-    if tokenizer.unknown_id is not None:  # It has no bytes to repair, and is stripped.
-        is_solid = tf.not_equal(text, _SPACE) & (places[first:] < places[-1])
-        return tf.cast(text, tf.uint8)[
-            : tf.reduce_max(tf.where(is_solid, places[first:] + 1 - first, 0))
-        ]
-    # Whole characters are valid, and only the escaped space mark is rewritten.
+    # Whole characters are valid, and our own rules rewrite only the escaped space mark.
+    rules = model.denormalizer_spec.precompiled_charsmap
     needs_care = [p.type == p.BYTE or ESCAPED_MARK in p.piece for p in model.pieces]
-    is_plain = ~tf.reduce_any(tf.gather([*needs_care, False], ids))
-    text = _rewrite_unless(is_plain, text, model.denormalizer_spec.precompiled_charsmap)
-    return tf.cast(text, tf.uint8)[:-1]
+    if any(needs_care):
+        text = _rewrite_unless(~tf.reduce_any(tf.gather([*needs_care, False], ids)), text, rules)
+    end = tf.size(text) - 1
+    if tokenizer.strips:
+        places = tf.range(end + 1)
+        end = tf.reduce_max(tf.where(tf.not_equal(text, _SPACE) & (places < end), places + 1, 0))
+    return tf.cast(text, tf.uint8)[:end]
 
 
 def _where(values: Tensor, mask: Tensor) -> Tensor:

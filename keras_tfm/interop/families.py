@@ -185,7 +185,7 @@ class Marian(Family):
         theirs = files.json("target_vocab.json") if is_separate else ours
         return (
             tokenizer_of(files.path("source.spm"), ours, sizes[0], special, reads_tags=True),
-            tokenizer_of(files.path("target.spm"), theirs, sizes[1], special),
+            tokenizer_of(files.path("target.spm"), theirs, sizes[1], special, strips=True),
         )
 
     def layers(self, side: str, stack: Stack) -> Named:

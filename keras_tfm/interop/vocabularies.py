@@ -19,6 +19,7 @@ def tokenizer_of(
     size: int,
     special: SpecialIds,
     reads_tags: bool = False,
+    strips: bool = False,
 ) -> Tokenizer:
     """`ids` is a `vocab.json`; None keeps the model's own."""
     try:
@@ -51,4 +52,4 @@ def tokenizer_of(
     )
     renumbered.trainer_spec.unk_surface = ""
     renumbered.trainer_spec.ClearField("input")
-    return Tokenizer(renumbered.SerializeToString(), special, size)
+    return Tokenizer(renumbered.SerializeToString(), special, size, strips)

@@ -56,6 +56,7 @@ class Tokenizer:
         proto: The bytes of a sentencepiece model.
         special_ids: The model's, where they are not padding 0, start 2 and end 3.
         vocabulary_size: The model's, if it is smaller. A piece past it becomes the unknown token.
+        strips: Drops any spaces from the end of a decoded text, as Marian does.
 
     >>> tokenizer = tfm.Tokenizer.train(["A dog runs.", "Ein Hund rennt."], vocabulary_size=300)
     >>> tokenizer.decode(tokenizer.encode(["A  dog, 一只狗。"]))
@@ -67,13 +68,14 @@ class Tokenizer:
         proto: bytes,
         special_ids: SpecialIds | None = None,
         vocabulary_size: int | None = None,
+        strips: bool = False,
     ) -> None:
         if not isinstance(proto, bytes):
             raise TypeError(
                 f"`proto` must be the bytes of a sentencepiece model; got {proto!r:.60}. To learn "
                 "a vocabulary, use `Tokenizer.train`."
             )
-        self.proto = proto
+        self.proto, self.strips = proto, strips
         self.processor = processor = sentencepiece.SentencePieceProcessor()
         try:
             processor.load_from_serialized_proto(proto)
@@ -141,8 +143,8 @@ class Tokenizer:
             "treats spaces differently": all(spacing)
             and trainer.split_by_whitespace
             and not trainer.treat_whitespace_as_suffix,
-            "rewrites its output": trainer.byte_fallback
-            or not model.denormalizer_spec.precompiled_charsmap,
+            "rewrites its output": not model.denormalizer_spec.precompiled_charsmap
+            or self.processor.decode(self.processor.encode(SPACE_MARK)) == SPACE_MARK,
             "changes plain ASCII": self.processor.normalize(_ASCII) == SPACE_MARK + _ASCII,
         }
         return ", and ".join(fault for fault, is_met in needs.items() if not is_met)
@@ -186,8 +188,7 @@ class Tokenizer:
             self.processor.decode(row[:length].tolist()) or ""
             for row, length in zip(matrix.astype(int), lengths, strict=True)
         ]
-        if self.unknown_id is not None:  # which may leave spaces at the ends
-            texts = [text.strip(" ") for text in texts]
+        texts = [text.rstrip(" ") for text in texts] if self.strips else texts
         return texts if is_batch else texts[0]
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
@@ -199,6 +200,7 @@ class Tokenizer:
             "proto": base64.b64encode(self.proto).decode(),
             "special_ids": list(self.special_ids),
             "vocabulary_size": self.vocabulary_size,
+            "strips": self.strips,
         }
 
     @classmethod

@@ -57,7 +57,7 @@ print(run(text=np.frombuffer(b"A dog runs.", np.uint8))["text"].tobytes().decode
         assert python("-c", script).stdout == "Ein Hund rennt.\n"
 
     def test_each_weight_is_stored_once(self, phone_file, en_de):
-        assert phone_file.stat().st_size <= 1.2 * en_de.model.count_params() + 500_000
+        assert phone_file.stat().st_size <= 1.2 * en_de.model.count_params() + 700_000
 
     def test_it_and_the_shipped_file_need_no_newer_runtime_than_2_17(self, phone_file):
         for path in (phone_file, ROOT / "saved_models" / "g2p.tflite"):

@@ -103,7 +103,7 @@ def test_what_is_no_model_is_refused(proto):
 def test_a_foreign_model_with_our_ids_runs_only_where_sentencepiece_does(tokenizer):
     other, text = tfm.Tokenizer(foreign(**OUR_IDS, model_type="bpe")), "Ein Mann fährt."
     assert other.decode(other.encode(text)) == text and not tokenizer.differences()
-    with pytest.raises(ValueError, match="is not a unigram model, and has no bytes"):
+    with pytest.raises(ValueError, match="is not a unigram model"):
         tfm.Translator(small_model(other.vocabulary_size), other).export("m.tflite")
     with pytest.raises(ValueError, match="No subwords can be sampled"):
         tfm.train(
