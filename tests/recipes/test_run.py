@@ -19,6 +19,7 @@ from keras_tfm.recipes import monitor, run, timing
 from keras_tfm.recipes.checkpoint import Checkpoint
 from keras_tfm.recipes.data import TrainingText
 from keras_tfm.recipes.recipe import complete
+from keras_tfm.recipes.validation import Figures, Validation
 from tests.helpers import ROOT, close
 
 NUMBERS = dict(
@@ -131,11 +132,15 @@ def test_divergence_keeps_the_last_good_checkpoint():
 def test_it_keeps_the_best_and_stops_early_even_if_every_score_is_zero(
     figures, monkeypatch, caplog
 ):
-    script = ({"val_chrf": chrf, "val_loss": loss, "val_bleu": 0} for chrf, loss in figures)
-    monkeypatch.setattr(monitor.Monitor, "_figures", lambda *_: next(script))
+    script = (Figures(loss, 0, chrf, None) for chrf, loss in figures)
+    monkeypatch.setattr(Validation, "figures", lambda *_: next(script))
     with caplog.at_level("INFO", "keras_tfm"):
         train(validation=PAIRS[:1], steps=200, patience=2)
     assert "Step 80 of 200" in caplog.text and "Saved the model of step 40" in caplog.text
+
+
+def test_a_model_that_places_spans_beats_one_that_is_a_little_better_on_clean_pairs():
+    assert Figures(1.3, 43, 65.0, placed=0.95).merit > Figures(1.3, 43, 65.5, placed=0.4).merit
 
 
 @pytest.mark.portable
