@@ -194,7 +194,9 @@ def _translations(
 
     def translated(chunk: list[tuple[int, str]]) -> list[str]:
         found = translator.candidates(
-            [" ".join(text.split()) for _, text in chunk], n_best=1, **_settings(args, SearchOptions)
+            [" ".join(text.split()) for _, text in chunk],
+            n_best=1,
+            **_settings(args, SearchOptions),
         )
         for (number, _), (best,) in zip(chunk, found, strict=True):
             for meaning in (meaning for flaw, meaning in FLAWS.items() if getattr(best, flaw)):

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_tfm.backend import Tensor, write_at
 from keras_tfm.export import tries
+from keras_tfm.export.branches import seldom
 from keras_tfm.export.utf8 import character_lengths
 from keras_tfm.text.normalization import ESCAPED_MARK
 from keras_tfm.text.tokenizer import Tokenizer
@@ -144,7 +145,7 @@ def _path(steps: Tensor) -> Tensor:
 
 
 def _rewrite_unless(is_needless: Tensor, text: Tensor, rules: bytes) -> Tensor:
-    return tf.cond(is_needless, lambda: text, lambda: _rewrite(text, tries.rewriting(rules)))
+    return seldom(~is_needless, lambda x: _rewrite(x, tries.rewriting(rules)), text, lambda: text)
 
 
 def _rewrite(text: Tensor, rules: tries.Rewriting) -> Tensor:

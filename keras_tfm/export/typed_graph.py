@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from keras_tfm.backend import Tensor
 from keras_tfm.export import utf8
+from keras_tfm.export.branches import seldom
 from keras_tfm.runtime.outcomes import BY_GRAVITY, MOVED, TOO_LONG, WHOLE
 from keras_tfm.text.lines import MAX_LINE_CHARACTERS
 from keras_tfm.text.typed.arrays import nonzero, select
@@ -22,7 +23,7 @@ _MOST_BYTES = 4 * MAX_LINE_CHARACTERS
 def one_text(text: Tensor, rules: Profile, answer: Callable[[Tensor, Tensor], Outputs]) -> Outputs:
     """For a uint8 text. `answer(sentence, its number)` is traced once, in a loop.
 
-    A plain sentence passes by all the rules, which cost about a third of its translation.
+    A plain sentence passes by all the rules, which take about as long as its translation.
     """
     is_unread = tf.size(text) > _MOST_BYTES
     framed = tf.concat([[0], _without_edges(text[: tf.where(is_unread, 0, _MOST_BYTES)]), [0]], 0)
@@ -30,15 +31,15 @@ def one_text(text: Tensor, rules: Profile, answer: Callable[[Tensor, Tensor], Ou
     too_long = is_unread | (tf.size(codes) > MAX_LINE_CHARACTERS + 2)
     is_plain = (tf.size(codes) <= LONGEST_PLAIN) & (tf.reduce_sum(doubts(codes, rules)) <= 0)
 
-    def taken_apart() -> tuple[Tensor, Layout]:
-        sentences, layout = take_apart(
-            tf.concat([[0], codes[1 : tf.where(too_long, 1, -1)], [0]], 0), rules
-        )
+    def untouched(text: Tensor) -> tuple[Tensor, Layout]:
+        # Of an open length, since the converter forgets a rank where two branches' shapes differ.
+        return text, Layout(*[text] * len(Layout._fields))._replace(is_shouted=text < 0)
+
+    def taken_apart(codes: Tensor) -> tuple[Tensor, Layout]:
+        sentences, layout = take_apart(codes, rules)
         return utf8.encode(sentences), layout
 
-    # Of an open length, since the converter forgets the rank where two branches' shapes differ.
-    unused = Layout(*[framed] * len(Layout._fields))._replace(is_shouted=framed < 0)
-    sentences, layout = tf.cond(is_plain, lambda: (framed, unused), taken_apart)
+    sentences, layout = seldom(~is_plain & ~too_long, taken_apart, codes, lambda: untouched(framed))
     edges = nonzero(tf.equal(sentences, 0))
     count = tf.size(edges) - 1
 
@@ -58,27 +59,22 @@ def one_text(text: Tensor, rules: Profile, answer: Callable[[Tensor, Tensor], Ou
         (scalar, tf.TensorShape([None]), scalar, scalar),
     )
 
-    def joined() -> tuple[Tensor, Tensor]:
+    def joined(written: Tensor) -> tuple[Tensor, Tensor]:
         codes, is_moved = put_together(utf8.decode(written), layout, rules)
         return utf8.encode(codes), _graver(status, tf.where(tf.reduce_any(is_moved), MOVED, WHOLE))
 
-    def refused() -> tuple[Tensor, Tensor]:
-        return tf.zeros([2], tf.int32), status
+    def finished(written: Tensor) -> tuple[Tensor, Tensor]:
+        def tidied() -> tuple[Tensor, Tensor]:
+            return select(written, ~strays(written, _is_reserved(written))), status
 
-    def tidied() -> tuple[Tensor, Tensor]:
-        return select(written, ~strays(written, _is_reserved(written))), status
+        return tf.cond(is_plain, tidied, lambda: joined(written))
 
-    def finished() -> tuple[Tensor, Tensor]:
-        return tf.cond(
-            tf.equal(status, TOO_LONG), refused, lambda: tf.cond(is_plain, tidied, joined)
-        )
-
-    is_done = is_plain & ~tf.reduce_any(_is_reserved(written))
-    written, status = tf.cond(is_done, lambda: (written, status), finished)
-    score = tf.where(
-        tf.equal(status, TOO_LONG), 0.0, total / tf.cast(tf.maximum(count, 1), tf.float32)
-    )
-    return {"text": tf.cast(written, tf.uint8)[1:-1], "score": score, "status": status}
+    is_refused = tf.equal(status, TOO_LONG)
+    needs_more = ~is_refused & (~is_plain | tf.reduce_any(_is_reserved(written)))
+    written, status = seldom(needs_more, finished, written, lambda: (written, status))
+    text = tf.cast(written, tf.uint8)[1 : tf.where(is_refused, 1, -1)]
+    score = tf.where(is_refused, 0.0, total / tf.cast(tf.maximum(count, 1), tf.float32))
+    return {"text": text, "score": score, "status": status}
 
 
 def many_texts(texts: Tensor, rules: Profile, answer: Callable[[Tensor], Outputs]) -> Outputs:
