@@ -84,11 +84,11 @@ def detokenize(ids: Tensor, tokenizer: Tokenizer, joins: Tensor = False) -> Tens
     needs_care = [p.type == p.BYTE or ESCAPED_MARK in p.piece for p in model.pieces]
     if any(needs_care):
         text = _rewrite_unless(~tf.reduce_any(tf.gather([*needs_care, False], ids)), text, rules)
-    end = tf.size(text) - 1
     if tokenizer.strips:
-        places = tf.range(end + 1)
-        end = tf.reduce_max(tf.where(tf.not_equal(text, _SPACE) & (places < end), places + 1, 0))
-    return tf.cast(text, tf.uint8)[:end]
+        places = tf.range(1, tf.size(text) + 1)
+        is_solid = tf.not_equal(text, _SPACE) & (places < tf.size(text))
+        text = text[: tf.reduce_max(tf.where(is_solid, places, 0)) + 1]
+    return tf.cast(text, tf.uint8)[:-1]
 
 
 def _where(values: Tensor, mask: Tensor) -> Tensor:

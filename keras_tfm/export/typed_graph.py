@@ -72,7 +72,8 @@ def one_text(text: Tensor, rules: Profile, answer: Callable[[Tensor, Tensor], Ou
     is_refused = tf.equal(status, TOO_LONG)
     needs_more = ~is_refused & (~is_plain | tf.reduce_any(_is_reserved(written)))
     written, status = seldom(needs_more, finished, written, lambda: (written, status))
-    text = tf.cast(written, tf.uint8)[1 : tf.where(is_refused, 1, -1)]
+    # The last slice is a constant one, or Python could not read an empty output.
+    text = tf.cast(written, tf.uint8)[: tf.where(is_refused, 2, tf.size(written))][1:-1]
     score = tf.where(is_refused, 0.0, total / tf.cast(tf.maximum(count, 1), tf.float32))
     return {"text": text, "score": score, "status": status}
 

@@ -87,6 +87,9 @@ class Family:
     def translates(self, prefix: str) -> bool:
         return True
 
+    def doubt_about(self, prefix: str) -> str:
+        return ""
+
 
 class T5(Family):
     architecture = "T5ForConditionalGeneration"
@@ -148,6 +151,14 @@ class T5(Family):
 
     def translates(self, prefix: str) -> bool:
         return "translat" in prefix.lower()
+
+    def doubt_about(self, prefix: str) -> str:
+        """The first T5 knows only its own tasks, where Flan follows any instruction."""
+        tasks = [x.get("prefix", "") for x in self.config.get("task_specific_params", {}).values()]
+        is_known = prefix.strip() in map(str.strip, tasks)
+        if is_known or not tasks or not self.config.get("tie_word_embeddings", True):
+            return ""
+        return f"names the prefixes {tasks}, and may not know what to do with {prefix!r}."
 
 
 class Marian(Family):

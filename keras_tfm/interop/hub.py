@@ -30,7 +30,11 @@ class Repository:
         self.name, self._hub = str(name), _hub()
         folder = Path(name).expanduser()
         if folder.is_file():
-            raise NotADirectoryError(f"{name} is a file. Name the checkpoint's folder.")
+            raise NotADirectoryError(
+                f"{name} is a file, and not a checkpoint's folder. See `tfm.load_translator`."
+            )
+        if folder.is_absolute() and not folder.exists():
+            raise FileNotFoundError(f"{name} does not exist.")
         self._folder = folder if folder.is_dir() else None
 
     def find(self, file: str) -> Path | None:
@@ -75,7 +79,7 @@ class Repository:
             files = sorted({Path(file).name for file in self.json(_INDEX)["weight_map"].values()})
         else:
             raise FileNotFoundError(
-                f"{self.name} has no {_WEIGHTS}, and pickled weights are not read, since they can "
+                f"{self.name} has no {_WEIGHTS}. Any pickled weights are not read, since they can "
                 "run code. If you trust them, convert them once with transformers, and load the "
                 f"new folder:\n  for kind in transformers.AutoModelForSeq2SeqLM, "
                 f"transformers.AutoTokenizer:\n      kind.from_pretrained({self.name!r})"

@@ -1,5 +1,6 @@
 """Marian, T5 and Flan-T5 checkpoints as ordinary translators."""
 
+import logging
 from pathlib import Path
 
 import keras
@@ -13,6 +14,8 @@ from keras_tfm.models.loading import load
 from keras_tfm.models.transformer import Transformer
 from keras_tfm.models.translator import Translator
 from keras_tfm.text.typed.pretrained import TAG, rules_of_vocabularies
+
+log = logging.getLogger(__name__)
 
 _LONGEST_SOURCE = 512
 _OUR_SUFFIXES = ".keras", ".tflite", ".h5"
@@ -45,6 +48,8 @@ def load_pretrained(name_or_folder: PathLike, prefix: str = "") -> Translator:
     config.require(architectures=[family.architecture], quantization_config=None)
     search = search_of(config, files.json("generation_config.json", required=False), prefix)
     family.options()  # which may refuse the config, before the weights are downloaded
+    if note := family.doubt_about(prefix):
+        log.warning("%s %s", files.name, note)
     model = _model_of(family, files.weights())
 
     source, target = family.tokenizers(files, (model.vocabulary_size, model.target_vocabulary_size))
@@ -69,10 +74,8 @@ def open_model(name: PathLike, prefix: str | None = None, *kinds: type) -> keras
     if not (Path(name).is_file() or Path(name).suffix in _OUR_SUFFIXES):
         return load_pretrained(name, prefix or "")
     model = load(name, Translator, *kinds)
-    if prefix is not None:
-        if not isinstance(model, Translator):
-            raise ValueError(f"{name} is not a translator, so it takes no prefix.")
-        model.prefix = prefix
+    if prefix not in (None, getattr(model, "prefix", None)):
+        raise ValueError(f"The prefix of {name} was fixed when it was saved; drop --prefix.")
     return model
 
 

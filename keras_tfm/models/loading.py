@@ -26,7 +26,8 @@ def load(path: PathLike, *kinds: type) -> keras.Model:
     if Path(path).suffix == ".tflite":
         raise ValueError(f"{path} is not a .keras file. `tfm.LiteTranslator` runs a .tflite file.")
     if not Path(path).is_file():
-        raise FileNotFoundError(f"{path} does not exist, or is not a file.")
+        hint = " `tfm.load_pretrained` reads a checkpoint's folder." * Path(path).is_dir()
+        raise FileNotFoundError(f"{path} does not exist, or is not a file.{hint}")
     try:
         with zipfile.ZipFile(path) as archive:
             config = json.loads(archive.read("config.json"))

@@ -49,6 +49,7 @@ class TrainingText:
             if count < 100 or len(validation) > count / 4:  # too few, or too few distinct sources
                 self._held_out_below, validation = 0.0, []
         self.validation = list(validation)
+        self.count = count - (len(self.validation) if self._held_out_below else 0)
         digest.update(repr(self.validation).encode())
         self.digest = digest.hexdigest()
 

@@ -73,7 +73,12 @@ class Trainer:
         log.info(
             "Training on %d pairs and validating on %d, with %d subwords. "
             "The first pair is %.80r, %.80r.",
-            *(self.pairs, len(text.validation), target.vocabulary_size, *next(iter(text))),
+            *(
+                max(text.count - too_long, 1),
+                len(text.validation),
+                target.vocabulary_size,
+                *next(iter(text)),
+            ),
         )
         log.info("Rules for typed text: %s. To choose others, pass --rules.", self.rules)
         log.info("Using %s in %s, with %s.", devices, devices.precision, backend.NAME)

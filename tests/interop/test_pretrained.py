@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import keras_tfm as tfm
+from keras_tfm.text.typed.strings import Sentences
 from tests.helpers import array, close, operators_too_new, python
 from tests.text.typed import SENTENCES, pairs_of
 
@@ -65,6 +66,8 @@ def test_t5(peers, name):
     assert translator.search == {"beam_size": 4, "max_length": 299}
     assert translator.model.stacks["decoder"].table.tied == (name == T5S[0])
 
+    names = "I met Bill Gates at Apple.", "The Rolling Stones", "Hello {name}."
+    assert Sentences(names, translator.rules).sources == [*names[:2], "Hello #."]
     typed = translator.translate("A DOG RUNS.\nWe live in Łódź. 🐕", beam_size=1)
     assert re.fullmatch("EIN[A-Z ]+ LÄUFT.\nWir .* in Łódź. 🐕", typed)
 
@@ -97,6 +100,7 @@ def test_marians_exports(peers):
     translator.rules = None
     translator.export("m.tflite", beam_size=1)
     found = [best for (best,) in tfm.LiteTranslator("m.tflite").candidates(MARIAN_SOURCES)]
+    assert tfm.LiteTranslator("m.tflite").translate("") == ""
     assert [best.text for best in found] == peer.texts and not operators_too_new("m.tflite", "2.14")
 
     translator = tfm.load_pretrained(peer.name, prefix=">>deu<<")
@@ -115,7 +119,7 @@ def test_a_tag_is_one_token_before_each_sentence(peers):
     assert tagged.encode(["She runs."]) == plain.encode([">>fra<< She runs."])
     one = texts_of(plain, [">>fra<< She runs."])[0]
     assert texts_of(tagged, ["She runs.\nShe runs."]) == [f"{one}\n{one}"]
-    with pytest.raises(ValueError, match="no tag >>ita<<. It has >>deu<< >>fra<<"):
+    with pytest.raises(ValueError, match=r"no tag >>ita<<\. It has >>deu<< >>fra<<"):
         tfm.load_pretrained(name, prefix=">>ita<<")
 
 
@@ -126,7 +130,8 @@ import sys
 from keras_tfm.cli import main
 start, data = [{peers["shared"].name!r}, "--prefix", ">>deu<<"], ["--pairs", "pairs.tsv"]
 main(["evaluate", *start, *data])
-main(["train", "--start-from", *start, *data, *"--out m.keras --steps 150 --learning-rate 0.02".split()])
+settings = "--out m.keras --steps 150 --learning-rate 0.02".split()
+main(["train", "--start-from", *start, *data, *settings])
 main(["evaluate", "m.keras", *data])
 assert not {{"torch", "transformers"}} & set(sys.modules)
 """

@@ -107,3 +107,9 @@ def test_rules_that_apply_nothing_leave_the_pairs():
 def test_mistakes(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tfm.TextRules.learn(*arguments)
+
+
+def test_rules_are_left_out_by_name():
+    assert str(rules_of("en", "de").without("numbers,spans", "case")) == "sentences,characters"
+    with pytest.raises(ValueError, match="no rule 'number'"):
+        rules_of("en", "de").without("number")

@@ -35,7 +35,9 @@ def bracketed(text, rules=None):
                 "[A dog runs.] [She runs!] [Does Tom?]  [Yes.]",
                 "[Mr. Brown ran 3.5 km to St. Louis.] [Dr. Who did not.]",
                 '[He said "Go."] [She left.] ["Stop!" he said.]',
-                "[(It was late.)] [J. A. Smith left the U.S. Army.] [Well... maybe.]",
+                "\"[Tom runs.] [She runs.]\" ([It was late.]) '[Yes, the man's.]'",
+                "a) [A dog runs] :-)\n12) [She runs (fast).]",
+                "[J. A. Smith left the U.S. Army.] [Well... maybe.]",
                 "[Tom is 25.] [She is 30.] [The year was 1950.] [20 came.] [No. 5 won.]",
                 "[Tom has plan B.] [The dog has none.]",
                 "[A dog runs]\r\n\r\n  [She runs.]\u2028[Tom too.]\n",
@@ -61,6 +63,7 @@ def test_the_output_is_spaced_as_its_language_is():
         bracketed('我喜欢猫。他说：“好。”“再见！”"走?"他走了.\n好', rules)
         == '[我喜欢猫。] [他说：“好。”] [“再见！”] ["走?"] [他走了.]\n[好]'
     )
+    assert bracketed("猫跑。OK\n猫跑。12。猫跑。", rules) == "[猫跑。] OK\n[猫跑。] 12。 [猫跑。]"
     assert bracketed("Tom runs. She runs.", rules_of("en", "zh")) == "[Tom runs.][She runs.]"
 
 
@@ -69,7 +72,17 @@ def test_the_output_is_spaced_as_its_language_is():
     [
         *("7", "4096", "3.5", "1,000,000", "10:30", "2020-01-02", "-5", "$250", "5 €", "A380"),
         *("+49 30 1234", "٣٤", "https://a.com/x_(y)?q=1&r=2#z", "www.Example.org/Köln/"),
-        *("example.com", "HTTP://LOCALHOST:80", "first.last+tag@mail.example.museum", "@name"),
+        *(
+            "example.com",
+            "HTTP://LOCALHOST:80",
+            "first.last+tag@mail.example.museum",
+            "@name",
+            "#tag",
+            "{name}",
+            "my_v2.pdf",
+            "10 m²",
+            "-5°C",
+        ),
         *(
             "🐕",
             "👨\u200d👩\u200d👧",
@@ -139,7 +152,10 @@ def test_a_shouted_sentence_is_answered_in_capitals_but_for_its_spans():
     assert through(lambda _: "Ein weißer \1.", "A DOG a.com/Xy.")[0] == "EIN WEIẞER a.com/Xy."
 
 
-@pytest.mark.parametrize("text", ["She is in New York", "A dog sees Anna Brown.", "An iPad, a TV."])
+@pytest.mark.parametrize(
+    "text",
+    ["She is in New York", "She helps Brown Ball.", "A dog sees Anna Brown.", "An iPad, a TV."],
+)
 def test_names_keep_their_case(text):
     assert sources(text) == [text]
 
@@ -161,6 +177,7 @@ def test_an_invisible_character_changes_nothing(languages, text, invisible):
 
 def test_a_phones_punctuation_and_decomposed_accents():
     assert sources("“A man’s dog” – Tom") == ['"A man\'s dog" - Tom']
+    assert sources("A ﬁsh in the oﬃce. Ａ ｄｏｇ.") == ["A fish in the office.", "A dog."]
     assert sources(unicodedata.normalize("NFD", "É. Zola runs. A DOG.")) == [
         unicodedata.normalize("NFD", "É. Zola runs."),
         "A dog.",

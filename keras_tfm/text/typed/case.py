@@ -2,7 +2,7 @@
 
 from keras_tfm.text.typed.arrays import Array, Runs, equal, where
 from keras_tfm.text.typed.characters import ALPHANUMERIC
-from keras_tfm.text.typed.lexicon import Form
+from keras_tfm.text.typed.lexicon import Form, Use
 from keras_tfm.text.typed.profile import Profile
 from keras_tfm.text.typed.text import Text
 from keras_tfm.text.typed.words import Words
@@ -27,11 +27,13 @@ def recased(text: Text, words: Words, sentences: Runs, profile: Profile) -> tupl
     if not profile.has_capitals:
         return where(words.inside, profile.lower(text.codes), text.codes), is_shouted
 
-    # A title may keep its short words small. "Go to New York" is not one.
+    # A title may keep its minor words small. "Go to New York" and "I met Bill Gates" are none.
     small, capitals = count(is_small), count(is_capital & ~is_first)
     odd = count(is_capital & ~is_first & equal(words.usual_form, Form.LOWER))
     is_title = (capitals >= small) & (2 * odd > small + 1)
-    is_title &= count(is_small & (words.length > 4)) < 1
+    is_title &= count(is_small & (words.use < Use.MINOR)) < 1
+    if profile.reads_lower_case:  # It knows names such as "The Rolling Stones", too.
+        is_title &= odd > 2
 
     changes = is_shouted | is_known & is_title
     if not profile.reads_lower_case:

@@ -66,7 +66,7 @@ _BY_NAME = {
     Kind.JOINER: "\u200c\u200d",
     Kind.PUNCTUATION: "-,;:(/&",
     Kind.CLOSER: "”’",
-    Kind.QUOTE: "\"'“‘«»‹›＂",
+    Kind.QUOTE: "\"'“‘„‚«»‹›＂「『",
     Kind.DOT: ".．",
     Kind.STOP: "!?…‼⁇⁈⁉؟۔։\u037e",
     Kind.WIDE_STOP: "。｡！？।॥።፧။។៕᠃",

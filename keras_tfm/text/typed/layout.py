@@ -29,7 +29,15 @@ from keras_tfm.text.typed.arrays import (
     where,
 )
 from keras_tfm.text.typed.case import recased
-from keras_tfm.text.typed.characters import BLANKS, LAST_RESERVED, STOPS, Kind, codes_of
+from keras_tfm.text.typed.characters import (
+    ALPHANUMERIC,
+    BLANKS,
+    LAST_RESERVED,
+    PUNCTUATION,
+    STOPS,
+    Kind,
+    codes_of,
+)
 from keras_tfm.text.typed.profile import Profile
 from keras_tfm.text.typed.sentences import bodies, sentences_of
 from keras_tfm.text.typed.spans import copied
@@ -147,7 +155,7 @@ def put_together(codes: Array, layout: Layout, profile: Profile) -> tuple[Array,
     is_written = is_span | ~is_gone & ~text.is_(*STOPS, Kind.SPACE) | is_edge
     takes_left_overs = is_written & equal(sentences.to_come(is_written), 1)
 
-    gap_starts, gap_lengths, needs_space = _gaps(layout, profile)
+    gap_starts, gap_lengths, leading, needs_space = _gaps(layout, profile)
     own_starts = where(is_span, take(layout.span_starts, span), space + 1 + text.positions)
     own_lengths = where(is_span, take(span_lengths, span), as_int(~is_gone))
 
@@ -159,12 +167,14 @@ def put_together(codes: Array, layout: Layout, profile: Profile) -> tuple[Array,
 
     is_alone = as_int(is_edge)  # Left-overs need no space before them in an empty translation.
     offsets = interleave(
+        full_like(codes, space),
         sentences.spread(gap_starts),
         full_like(codes, space),
         own_starts,
         size(table) + sentences.spread(left_over_starts) + is_alone,
     )
     lengths = interleave(
+        as_int(is_edge & sentences.spread(leading)),
         as_int(is_edge) * sentences.spread(gap_lengths),
         as_int(touches | is_edge & sentences.spread(needs_space)),
         own_lengths,
@@ -179,16 +189,20 @@ def _is_wordy(codes: Array, profile: Profile) -> Array:
     return is_cased | equal(profile.kinds(codes), Kind.DIGIT)
 
 
-def _gaps(layout: Layout, profile: Profile) -> tuple[Array, Array, Array]:
-    """The start and length of what comes before each sentence, and whether a space must follow."""
+def _gaps(layout: Layout, profile: Profile) -> tuple[Array, Array, Array, Array]:
+    """The start and length of what comes before each sentence, and where it needs a space."""
     starts = concat([0], layout.ends)[:-1]
     lengths = layout.starts - starts
     follows = equal(concat([-1], layout.owners)[:-1], layout.owners)
-    last = take(layout.codes, maximum(layout.starts - 1, 0))
+    first, last = take(layout.codes, starts), take(layout.codes, maximum(layout.starts - 1, 0))
     if not profile.spaced_output:
-        return (
-            starts,
-            where(follows & equal(lengths, 1) & equal(last, _SPACE), 0, lengths),
-            last < 0,
-        )
-    return starts, lengths, follows & ~Text(last, profile.kinds(last)).is_(*BLANKS)
+        is_space = follows & equal(lengths, 1) & equal(last, _SPACE)
+        return starts, where(is_space, 0, lengths), last < 0, last < 0
+
+    def is_(codes: Array, *kinds: Kind) -> Array:
+        return Text(codes, profile.kinds(codes)).is_(*kinds)
+
+    second_last = take(layout.codes, maximum(layout.starts - 2, 0))
+    opens = (lengths > 1) & is_(second_last, *BLANKS) & is_(last, *PUNCTUATION)  # a quote
+    before = (lengths > 0) & is_(first, *ALPHANUMERIC)
+    return starts, lengths, before, follows & ~is_(last, *BLANKS) & ~opens

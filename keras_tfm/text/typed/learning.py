@@ -35,6 +35,7 @@ Texts = Sequence[str]
 AnyProfile = TypeVar("AnyProfile", bound=Profile)
 
 _MOST_WORDS = 40_000
+_MINOR_WORDS = 50  # the commonest
 # Those that come before a name or within a sentence. The pairs add more, and overrule these.
 _ABBREVIATIONS = [
     "mr",
@@ -186,7 +187,7 @@ def _month_signs(sources: Texts, targets: Texts) -> str:
 
 
 def _word_records(texts: Texts, profile: Profile) -> np.ndarray:
-    """For each word: its key and form, and whether it is first, and has a dot within a text."""
+    """For each word: its key, form and length; whether it is first; whether a dot follows it."""
     records = []
     for chunk in chunks(texts):
         text = visible(framed(texts[chunk]), profile)
@@ -195,12 +196,14 @@ def _word_records(texts: Texts, profile: Profile) -> np.ndarray:
         is_first = first_words(text, words, sentences_of(text, words, is_copied, profile))
         end = text.earliest(~words.inside)
         is_dotted = (text.is_(Kind.DOT) & text.after(text.is_(Kind.SPACE)))[end]
-        records.append(np.stack([words.key, words.form, is_first, is_dotted])[:, words.opens])
+        records.append(
+            np.stack([words.key, words.form, words.length, is_first, is_dotted])[:, words.opens]
+        )
     return np.concatenate(records, axis=1)
 
 
 def _with_lexicon(profile: Profile, sources: Texts) -> Profile:
-    every, forms, is_first, is_dotted = _word_records(sources, profile)
+    every, forms, letters, is_first, is_dotted = _word_records(sources, profile)
     listed = _word_records(_ABBREVIATIONS, profile)[0]
     keys, numbers = np.unique(np.concatenate([every, listed]), return_inverse=True)
 
@@ -208,14 +211,15 @@ def _with_lexicon(profile: Profile, sources: Texts) -> Profile:
         return np.bincount(numbers[: len(every)], weights, len(keys))
 
     seen, dotted = count(np.ones(len(every))), count(is_dotted)
+    lengths = count(letters) / np.maximum(seen, 1)
     inner = np.stack([count((forms == form) & (is_first == 0)) for form in Form])
     usual = inner.argmax(axis=0)
     rare_form = np.bincount(usual[seen == 1], minlength=len(Form))[1:].argmax() + 1
 
-    opens = (usual == Form.LOWER) | (count(is_first) > len(sources) / 200)
+    uses = _uses(seen, usual, lengths, count(is_first) > len(sources) / 1000)
     is_listed = np.isin(keys, listed) & (seen - dotted <= np.maximum(2 * dotted, 2))
     is_short = is_listed | (dotted >= 3) & (dotted >= 0.8 * seen)
-    uses = np.where(is_short, Use.ABBREVIATION, np.where(opens, Use.OPENER, Use.ORDINARY))
+    uses = np.where(is_short, Use.ABBREVIATION, uses)
 
     is_needed = is_short | (seen > 1) | (usual != rare_form) & (usual != Form.UNKNOWN)
     kept = np.flatnonzero(is_needed)
@@ -229,14 +233,21 @@ def with_words(profile: AnyProfile, shares: dict[str, float]) -> AnyProfile:
     spaced = re.compile(f"[{character_class(*SPACED_LETTERS)}]+")
     spellings = sorted(filter(spaced.fullmatch, shares), key=shares.__getitem__)
     bare = dataclasses.replace(profile, applied=())
-    keys, forms, *_ = _word_records([*spellings, *_ABBREVIATIONS], bare)
-    usual = dict(zip(keys[: len(spellings)].tolist(), forms.tolist(), strict=False))
-    uses = {key: Use.OPENER for key, form in usual.items() if form == Form.LOWER}
-    uses |= dict.fromkeys(keys[len(spellings) :].tolist(), Use.ABBREVIATION)
-    rows = [
-        (key, usual.get(key, Form.UNKNOWN), uses.get(key, Use.ORDINARY)) for key in usual | uses
-    ]
-    return dataclasses.replace(profile, words=entries_of(*np.transpose(rows)))
+    keys, forms, lengths, *_ = _word_records([*spellings[::-1], *_ABBREVIATIONS], bare)
+    distinct, commonest = np.unique(keys, return_index=True)
+    is_listed = np.isin(distinct, keys[len(spellings) :])
+    forms = np.where(commonest < len(spellings), forms[commonest], Form.UNKNOWN)
+    uses = _uses(-commonest, forms, lengths[commonest], (commonest < 200) & (forms == Form.LOWER))
+    words = entries_of(distinct, forms, np.where(is_listed, Use.ABBREVIATION, uses))
+    return dataclasses.replace(profile, words=words)
+
+
+def _uses(
+    frequencies: np.ndarray, forms: np.ndarray, lengths: np.ndarray, opens: np.ndarray
+) -> np.ndarray:
+    is_minor = np.argsort(np.argsort(-frequencies, kind="stable")) < _MINOR_WORDS
+    is_minor &= (forms == Form.LOWER) & (lengths <= 4)
+    return np.where(is_minor, Use.MINOR, np.where(opens, Use.OPENER, Use.ORDINARY))
 
 
 def _is_translation(sources: Texts, targets: Texts, profile: Profile) -> bool:

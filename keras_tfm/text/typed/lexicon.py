@@ -22,6 +22,7 @@ class Use(enum.IntEnum):
     ORDINARY = 0
     OPENER = 1  # with a capital, it is likely to begin a sentence
     ABBREVIATION = 2  # whose dot ends no sentence
+    MINOR = 3  # an opener that is so short and common that a title may keep it small
 
 
 # These are part of the saved format.

@@ -45,7 +45,7 @@ def rules_of_vocabularies(source: Tokenizer, target: Tokenizer) -> TextRules:
 
 
 def _pieces(tokenizer: Tokenizer) -> dict[str, float]:
-    """Those that it splits text into, with their scores. The very rarest may be another language's."""
+    """Those that it splits text into, with their scores, less any of another language."""
     model = tokenizer.processor
     others = model.is_control, model.is_unknown, model.is_unused, model.is_byte
     ids = (x for x in range(tokenizer.vocabulary_size) if not any(test(x) for test in others))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from keras_tfm.text.typed.arrays import Array, Table, minimum
+from keras_tfm.text.typed.arrays import Array, Table, interleave, minimum, select, where
 from keras_tfm.text.typed.characters import (
     CODE_POINTS,
     LAST_RESERVED,
@@ -29,7 +29,8 @@ _STYLES = "'’‘‚‹›＇`´", '"“”„«»「」『』＂', "-‐‑–
 
 def rule_names(rules: str | Iterable[str]) -> tuple[str, ...]:
     """From names, or one string of them with commas between, or "all" or "none"."""
-    names = [name.strip() for name in (rules.split(",") if isinstance(rules, str) else rules)]
+    parts = [rules] if isinstance(rules, str) else rules
+    names = [name.strip() for part in parts for name in part.split(",")]
     if names in (["all"], ["none"]):
         return RULES if names == ["all"] else ()
     if unknown := [name for name in names if name not in RULES]:
@@ -78,8 +79,30 @@ class Profile:
         return plain
 
     @functools.cached_property
+    def _spellings(self) -> dict[str, str]:
+        """Ligatures, as from a PDF file, and full-width letters."""
+        if not (self.applies("characters") and "LATIN" in self.scripts):
+            return {}
+        codes = *range(0xFB00, 0xFB07), *range(0xFF21, 0xFF3B), *range(0xFF41, 0xFF5B)
+        return {chr(code): unicodedata.normalize("NFKC", chr(code)) for code in codes}
+
+    def spelled_out(self, codes: Array) -> Array:
+        if not self._spellings:
+            return codes
+        first, *others = (table[codes] for table in self._letters_of_spellings)
+        letters = interleave(where(first > 0, first, codes), *others)
+        return select(letters, interleave(codes >= 0, *(x > 0 for x in others)))
+
+    @functools.cached_property
+    def _letters_of_spellings(self) -> list[Table]:
+        tables = np.zeros((3, CODE_POINTS), "uint8")
+        for sign, letters in self._spellings.items():
+            tables[: len(letters), ord(sign)] = codes_of(letters)
+        return list(map(Table, tables))
+
+    @functools.cached_property
     def _kinds(self) -> Table:
-        """A character that is replaced by a look-alike has `len(Kind)` added."""
+        """A character that is replaced has `len(Kind)` added."""
         kinds = unicode().kinds.copy()
         unseen = kinds > Kind.MARK
         is_common = np.zeros(CODE_POINTS, bool)
@@ -98,16 +121,17 @@ class Profile:
                 foreign |= is_lacking
             kinds[foreign] = Kind.FOREIGN
             is_common[codes_of("".join(_WIDTHS + _STYLES))] = True
-            is_common[codes_of("@" + self.stand_ins)] = False
+            is_common[codes_of("@#{_°²³" + self.stand_ins)] = False  # which mark out spans
+            kinds[(kinds == Kind.CLOSER) & ~is_common] = Kind.SYMBOL
             kinds[(kinds == Kind.SYMBOL) & is_common] = Kind.PUNCTUATION
-        kinds[codes_of("".join(self._look_alikes))] += len(Kind)
+        kinds[codes_of("".join([*self._look_alikes, *self._spellings]))] += len(Kind)
         return Table(kinds)
 
     def kinds(self, codes: Array) -> Array:
         return self._kinds[codes] % len(Kind)
 
     def kinds_as_typed(self, codes: Array) -> Array:
-        """Like `kinds`, but a character that `plain` changes counts as invisible."""
+        """Like `kinds`, but a character that is to be replaced counts as invisible."""
         return minimum(self._kinds[codes], int(Kind.INVISIBLE))
 
     @functools.cached_property

@@ -54,7 +54,7 @@ class TextRules(Profile):
         return dataclasses.replace(self, applied=rule_names(names))
 
     def without(self, *names: str) -> "TextRules":
-        return self.applying(name for name in self.applied if name not in names)
+        return self.applying(name for name in self.applied if name not in rule_names(names))
 
     def can_copy_with(self, *tokenizers: TextCodec) -> bool:
         """Whether they can all write the stand-ins."""

@@ -33,7 +33,7 @@ def _ends(text: Text, words: Words, is_copied: Array, lines: Runs) -> Array:
     length = endings.spread(endings.ends - endings.starts)
 
     coming = text.earliest(is_alphanumeric | text.is_(Kind.EDGE, Kind.LINE))
-    is_opener = equal(words.use, Use.OPENER) & text.is_(Kind.UPPER)
+    is_opener = (equal(words.use, Use.OPENER) | equal(words.use, Use.MINOR)) & text.is_(Kind.UPPER)
     opener_comes = take(is_opener & ~text.after(text.is_(Kind.DOT)), coming)
     is_dot = text.is_(Kind.DOT) & equal(length, 1)
     is_known = ~equal(words.usual_form, Form.UNKNOWN)
@@ -59,13 +59,27 @@ def _ends(text: Text, words: Words, is_copied: Array, lines: Runs) -> Array:
 
 
 def bodies(text: Text, sentences: Runs, is_copied: Array, profile: Profile) -> Array:
-    """Each sentence that has words to translate, less any bullets and emoji around it."""
-    if not profile.applies("spans"):
-        is_solid = may_open = ~text.is_(*BLANKS)
-    else:
+    """Each sentence that has words to translate, less any bullets, emoji and quotes around it."""
+    is_word = may_open = may_close = ~text.is_(*BLANKS)
+    if profile.applies("spans"):
         is_solid = ~text.is_(*BLANKS, Kind.EMOJI)
-        may_open = is_solid & text.runs_of(is_solid).has(text.is_(*ALPHANUMERIC))
-    has_words = sentences.has(
-        (text.is_(*LETTERS, Kind.DIGIT) if profile.applies("spans") else is_solid) & ~is_copied
-    )
-    return has_words & (sentences.so_far(may_open) > 0) & (sentences.to_come(is_solid) > 0)
+        chunks, is_alphanumeric = text.runs_of(is_solid), text.is_(*ALPHANUMERIC)
+        so_far = sentences.so_far(is_alphanumeric)
+        is_marker = chunks.has(text.is_in(")") & (so_far <= 2) & (chunks.so_far(is_solid) <= 3))
+        is_solid &= ~(is_marker & (chunks.count(is_solid) <= 3))  # "a)"
+        is_solid &= ~_enclosing(text, sentences, is_copied)
+        may_open = is_solid & chunks.has(is_alphanumeric)
+        may_close = may_open | is_solid & chunks.has(text.is_(*STOPS) | is_copied)
+        is_word = is_solid & text.is_(*LETTERS, Kind.DIGIT)
+    has_words = sentences.has(is_word & ~is_copied)
+    return has_words & (sentences.so_far(may_open) > 0) & (sentences.to_come(may_close) > 0)
+
+
+def _enclosing(text: Text, sentences: Runs, is_copied: Array) -> Array:
+    """Quotes and brackets at a sentence's ends, if it has none within."""
+    is_letter, is_blank = text.is_(*ALPHANUMERIC), text.is_(*BLANKS)
+    is_sign = (text.is_(Kind.QUOTE, Kind.CLOSER) | text.is_in("(")) & ~is_copied
+    is_sign &= ~(text.is_in("'") | equal(text.codes, ord("’"))) | ~text.before(is_letter)
+    is_outer = (sentences.so_far(is_letter) < 1) & text.before(is_blank)
+    is_outer |= (sentences.to_come(is_letter | text.is_(*STOPS)) < 1) & text.after(is_blank)
+    return is_sign & ~sentences.has(is_sign & ~is_outer)

@@ -24,8 +24,9 @@ def _doubts(recases: bool, has_capitals: bool) -> np.ndarray:
     table = np.full((len(Kind), len(Kind)), _TROUBLE, "int32")
     inner = [*LETTERS, Kind.SPACE, *PUNCTUATION]
     table[np.ix_(inner, [*inner, *STOPS])] = 0
-    table[Kind.EDGE, LETTERS] = table[[*LETTERS, *PUNCTUATION, *STOPS], Kind.EDGE] = 0
+    table[Kind.EDGE, LETTERS] = table[[*LETTERS, *STOPS], Kind.EDGE] = 0
     table[Kind.PUNCTUATION, Kind.PUNCTUATION] = _TROUBLE  # as in "://"
+    table[LETTERS, Kind.CLOSER] = _TROUBLE  # as in "a)"
     if recases and has_capitals:  # A title has at least as many capitals as small words.
         table[inner, Kind.UPPER], table[Kind.SPACE, Kind.LOWER] = 5, -4
         table[Kind.UPPER, Kind.UPPER] = table[Kind.EDGE, Kind.LOWER] = _TROUBLE

@@ -17,9 +17,10 @@ from keras_tfm.text.typed.profile import Profile
 from keras_tfm.text.typed.text import Text
 
 _ASCII_ALPHANUMERIC = string.ascii_letters + string.digits
-_IN_LINKS = "!#$%&'()*+,-./:;=?@[]_~|"
-_ENDS_A_LINK = "/#=_-~+%"
-_DOMAINS = "com", "org", "net", "edu", "gov", "app", "dev"  # or any two letters
+_IN_LINKS = "!#$%&'()*+,-./:;=?@[]_~|{}"
+_ENDS_A_LINK = "/#=_-~+%}"
+_DOMAINS = "com", "org", "net", "edu", "gov", "app", "dev", "xyz"  # or any two letters
+_FILE_TYPES = "pdf", "txt", "doc", "csv", "zip", "jpg", "png"
 _FOLDED = codes_of("".join(map(chr, range(128))).lower())
 
 
@@ -46,9 +47,10 @@ def tags(text: Text) -> Array:
 def numbers(text: Text, month_signs: str) -> Array:
     """Digits with any sign, and codes such as A380."""
     is_digit = text.is_(Kind.DIGIT)
-    is_part = is_digit | text.is_in(string.ascii_letters)
+    is_unit = _is_among(text.codes, codes_of("°²³"))
+    is_part = is_digit | is_unit | text.is_in(string.ascii_letters)
     runs = text.runs_of(is_part)
-    mask = is_part & runs.has(is_digit)
+    mask = is_part & runs.has(is_digit | is_unit)
     if month_signs:
         is_month = _is_among(text.at(text.codes, runs.ends), codes_of(month_signs))
         is_teen = text.is_in("1") & text.after(text.is_in("012"))
@@ -59,7 +61,7 @@ def numbers(text: Text, month_signs: str) -> Array:
 
 
 def links(text: Text) -> Array:
-    """Web and e-mail addresses and @names, without the punctuation around them."""
+    """Addresses, @names, #tags, {fields} and file_names, without the punctuation around them."""
     is_letter = text.is_(*SPACED_LETTERS, Kind.FOREIGN, Kind.DIGIT)
     is_part = is_letter | text.is_in(_IN_LINKS + _ASCII_ALPHANUMERIC)
     runs = text.runs_of(is_part)
@@ -73,11 +75,12 @@ def links(text: Text) -> Array:
 
     is_small = text.is_in(string.ascii_lowercase)
     is_country = text.after(is_small) & text.after(is_small, 2) & ~text.after(is_letter, 3)
-    is_domain = is_followed_by(*_DOMAINS) & ~text.after(is_letter, 4) | is_country
+    is_domain = is_followed_by(*_DOMAINS, *_FILE_TYPES) & ~text.after(is_letter, 4) | is_country
     is_domain |= is_followed_by("inf") & text.after(text.is_in("o"), 4)
     is_telling = is_letter & is_followed_by("://") | text.is_in("wW") & is_followed_by("ww.")
     is_telling |= text.is_in(".") & text.before(is_letter) & is_domain
-    is_at = text.is_in("@") & text.after(is_letter)
+    is_telling |= text.is_in("_") & text.before(is_letter) & text.after(is_letter)
+    is_at = text.is_in("@#{") & text.after(is_letter)
 
     has_begun = is_part & (runs.so_far(is_letter | is_at) > 0)
     depth = runs.so_far(as_int(text.is_in("(") & has_begun) - as_int(text.is_in(")")))

@@ -84,6 +84,7 @@ def _membership(members: tuple[int, ...]) -> np.ndarray:
 
 def visible(codes: Array, profile: Profile) -> Text:
     """Drops invisible characters, and the spaces around each text. A mark takes its base's kind."""
+    codes = profile.spelled_out(codes)
     raw = Text(codes, profile.kinds(codes))
     is_mark = raw.kinds >= Kind.MARK
     base_at = raw.latest(~is_mark)
