@@ -18,7 +18,7 @@ from tests.helpers import array, close, operators_too_new, python
 from tests.text.typed import SENTENCES, pairs_of
 
 pytestmark = [
-    pytest.mark.needs_extras,
+    pytest.mark.slow,
     pytest.mark.xdist_group("pretrained"),
     pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs transformers"),
 ]
