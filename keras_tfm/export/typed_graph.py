@@ -9,9 +9,15 @@ from keras_tfm.export import utf8
 from keras_tfm.export.branches import seldom
 from keras_tfm.runtime.outcomes import BY_GRAVITY, MOVED, TOO_LONG, WHOLE
 from keras_tfm.text.lines import MAX_LINE_CHARACTERS
-from keras_tfm.text.typed.arrays import nonzero, select
+from keras_tfm.text.typed.arrays import nonzero
 from keras_tfm.text.typed.characters import LAST_RESERVED
-from keras_tfm.text.typed.layout import Layout, put_together, strays, take_apart
+from keras_tfm.text.typed.layout import (
+    Layout,
+    is_reserved,
+    put_together,
+    take_apart,
+    without_strays,
+)
 from keras_tfm.text.typed.profile import Profile
 from keras_tfm.text.typed.shortcut import LONGEST_PLAIN, doubts
 
@@ -64,13 +70,10 @@ def one_text(text: Tensor, rules: Profile, answer: Callable[[Tensor, Tensor], Ou
         return utf8.encode(codes), _graver(status, tf.where(tf.reduce_any(is_moved), MOVED, WHOLE))
 
     def finished(written: Tensor) -> tuple[Tensor, Tensor]:
-        def tidied() -> tuple[Tensor, Tensor]:
-            return select(written, ~strays(written, _is_reserved(written))), status
-
-        return tf.cond(is_plain, tidied, lambda: joined(written))
+        return tf.cond(is_plain, lambda: (without_strays(written), status), lambda: joined(written))
 
     is_refused = tf.equal(status, TOO_LONG)
-    needs_more = ~is_refused & (~is_plain | tf.reduce_any(_is_reserved(written)))
+    needs_more = ~is_refused & (~is_plain | tf.reduce_any(is_reserved(written)))
     written, status = seldom(needs_more, finished, written, lambda: (written, status))
     # The last slice is a constant one, or Python could not read an empty output.
     text = tf.cast(written, tf.uint8)[: tf.where(is_refused, 2, tf.size(written))][1:-1]
@@ -119,10 +122,6 @@ def _without_edges(text: Tensor) -> Tensor:
     """A zero becomes another control character, which is dropped."""
     text = tf.cast(text, tf.int32)
     return tf.where(tf.equal(text, 0), LAST_RESERVED, text)
-
-
-def _is_reserved(text: Tensor) -> Tensor:
-    return (text > 0) & (text <= LAST_RESERVED)
 
 
 def _framed(texts: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -47,10 +48,10 @@ def load_pretrained(name_or_folder: PathLike, prefix: str = "") -> Translator:
     family = FAMILIES[config["model_type"]](config)
     config.require(architectures=[family.architecture], quantization_config=None)
     search = search_of(config, files.json("generation_config.json", required=False), prefix)
-    family.options()  # which may refuse the config, before the weights are downloaded
+    options = family.options()  # which may refuse the config, before the weights are downloaded
     if note := family.doubt_about(prefix):
         log.warning("%s %s", files.name, note)
-    model = _model_of(family, files.weights())
+    model = _model_of(family, options, files.weights())
 
     source, target = family.tokenizers(files, (model.vocabulary_size, model.target_vocabulary_size))
     if TAG.fullmatch(prefix.strip()) and len(source.encode(prefix)) > 1:
@@ -79,7 +80,7 @@ def open_model(name: PathLike, prefix: str | None = None, *kinds: type) -> keras
     return model
 
 
-def _model_of(family: Family, weights: Weights) -> Transformer:
+def _model_of(family: Family, options: dict[str, Any], weights: Weights) -> Transformer:
     source, target, output = _tables(family, weights)
     is_shared, is_tied = np.array_equal(source, target), np.array_equal(target, output)
     pad, start, end = family.config.special_ids
@@ -90,7 +91,7 @@ def _model_of(family: Family, weights: Weights) -> Transformer:
         pad_id=pad,
         start_id=start,
         end_id=end,
-        **family.options(),
+        **options,
     )
     stacks = model.stacks
     _assign(stacks["decoder"].table.table, [target] if is_tied else [target, output.T], "embedding")

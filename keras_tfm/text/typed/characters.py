@@ -16,6 +16,7 @@ CODE_POINTS = sys.maxunicode + 1
 
 # The control characters up to this one are the rules' own, and are in no input or output.
 LAST_RESERVED = 8
+RESERVED = re.compile(f"[\0-{chr(LAST_RESERVED)}]")
 EDGE = "\0"  # before, between and after texts
 STAND_INS = "\1\2\3\4"  # for a sentence's spans in turn; any vocabulary with bytes can write them
 

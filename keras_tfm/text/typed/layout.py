@@ -99,7 +99,17 @@ def _ends(closes: Array, is_last: Array) -> Array:
     return minimum(nonzero(closes | is_last) + 1, size(closes) - 1)
 
 
-def strays(codes: Array, is_stray: Array) -> Array:
+def is_reserved(codes: Array) -> Array:
+    """The rules' own control characters, but for the edges."""
+    return (codes > 0) & (codes <= LAST_RESERVED)
+
+
+def without_strays(codes: Array) -> Array:
+    """For translations of sentences that had no spans."""
+    return select(codes, ~_strays(codes, is_reserved(codes)))
+
+
+def _strays(codes: Array, is_stray: Array) -> Array:
     """Stand-ins that stand for nothing, each with the space that would be left over."""
     text = Text(codes, codes)
     opens, closes = (
@@ -135,7 +145,7 @@ def put_together(codes: Array, layout: Layout, profile: Profile) -> tuple[Array,
     is_span = is_sign & (turn < count)
     span = where(is_span, sentences.spread(first_spans) + turn, no_span)
     is_stray = ~is_edge & ~is_span & ((codes <= LAST_RESERVED) | is_sign & (count > 0))
-    is_gone = is_edge | strays(codes, is_stray)
+    is_gone = is_edge | _strays(codes, is_stray)
 
     # All output is pieces of one table: the old texts, a space, the translations, the left-overs.
     space = size(layout.codes)

@@ -14,8 +14,8 @@ from keras_tfm.text.scripts import UNSPACED_SCRIPTS, script_of
 from keras_tfm.text.typed.case import first_words
 from keras_tfm.text.typed.characters import (
     EDGE,
-    LAST_RESERVED,
     LETTERS,
+    RESERVED,
     SPACED_LETTERS,
     STOPS,
     Kind,
@@ -121,8 +121,7 @@ def learn(sources: Texts, targets: Texts) -> Profile:
     )
     profile = _with_lexicon(profile, sources)
 
-    reserved = re.compile(f"[\0-{chr(LAST_RESERVED)}]")
-    if sum(bool(reserved.search(text)) for text in (*sources, *targets)) > 0.01 * len(sources):
+    if sum(bool(RESERVED.search(text)) for text in (*sources, *targets)) > 0.01 * len(sources):
         return dataclasses.replace(profile, applied=())  # The pairs have a use for them.
     is_translation = _is_translation(sources, targets, profile)
     suits = {

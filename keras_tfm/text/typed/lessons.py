@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from keras_tfm.text.corpus import Pair
 from keras_tfm.text.typed.anchors import Aligner, Anchor, end_of_words
 from keras_tfm.text.typed.characters import (
     STOPS,
@@ -19,8 +20,6 @@ from keras_tfm.text.typed.characters import (
 )
 from keras_tfm.text.typed.profile import Profile
 from keras_tfm.text.typed.strings import Sentences
-
-Pair = tuple[str, str]
 
 # The shares of the pairs that get stand-ins, pass through capitals, and lose their last stop.
 _COPYING, _SHOUTED, _UNFINISHED = 0.25, 0.04, 0.03
@@ -144,8 +143,9 @@ class Lessons:
 def _with_stand_ins(pair: Pair, anchors: list[Anchor], signs: str, chance: random.Random) -> Pair:
     """Puts them in place of words and their translations, or before those, or at the end."""
     ends = [(end_of_words(text),) * 2 for text in pair]
-    sure = [x for x in _joined(anchors) if x.dice >= 0.4]
-    edits = [x[:2] for x in _joined(anchors) if _is_whole_numeral(pair[0], *x.source)]
+    words = list(_joined(anchors))
+    sure = [x for x in words if x.dice >= 0.4]
+    edits = [x[:2] for x in words if _is_whole_numeral(pair[0], *x.source)]
     count = chance.choices(list(_SPAN_COUNTS), list(_SPAN_COUNTS.values()))[0]
     edits = list({target: (source, target) for source, target in edits}.values())
     for _ in range(0 if edits else count):

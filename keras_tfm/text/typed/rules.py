@@ -7,10 +7,11 @@ from typing import Any
 
 import keras
 
+from keras_tfm.text.corpus import Pair
 from keras_tfm.text.lines import sample_of, text_list
 from keras_tfm.text.tokenizer import TextCodec
 from keras_tfm.text.typed import learning
-from keras_tfm.text.typed.lessons import Lessons, Pair
+from keras_tfm.text.typed.lessons import Lessons
 from keras_tfm.text.typed.profile import Profile, rule_names
 
 COPYING_RULES = "numbers", "spans"  # A model must be trained for these.

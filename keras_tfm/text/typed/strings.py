@@ -1,19 +1,17 @@
 """The rules on Python's strings, many at a time."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_tfm.text.typed.characters import EDGE, LAST_RESERVED, codes_of, text_of
-from keras_tfm.text.typed.layout import Layout, put_together, strays, take_apart
+from keras_tfm.text.typed.characters import EDGE, LAST_RESERVED, RESERVED, codes_of, text_of
+from keras_tfm.text.typed.layout import Layout, put_together, take_apart, without_strays
 from keras_tfm.text.typed.profile import Profile
 from keras_tfm.text.typed.shortcut import LONGEST_PLAIN, doubts
 
 _CHUNK = 50_000  # characters
-_RESERVED = re.compile(f"[\0-{chr(LAST_RESERVED)}]")
 
 
 def framed(texts: Iterable[str]) -> np.ndarray:
@@ -85,7 +83,6 @@ def _are_plain(texts: Sequence[str], profile: Profile) -> list[bool]:
 
 
 def _without_strays(translation: str) -> str:
-    if not _RESERVED.search(translation):
+    if not RESERVED.search(translation):
         return translation
-    codes = framed([translation])
-    return unframed(codes[~strays(codes, (codes > 0) & (codes <= LAST_RESERVED))])[0]
+    return unframed(without_strays(framed([translation])))[0]
