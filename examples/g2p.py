@@ -15,7 +15,13 @@ import numpy as np
 
 import keras_tfm as tfm
 
-LONG_RUN = {"dropout": 0.05, "r_drop": 1.0, "batch_tokens": 8192, "weight_decay": 0.1}
+LONG_RUN = {
+    "size": "tiny",
+    "dropout": 0.05,
+    "r_drop": 1.0,
+    "batch_tokens": 8192,
+    "weight_decay": 0.1,
+}
 SHOWN = ["transformer", "attention", "Keras", "tokenizer", "blorptastic"]
 
 
@@ -78,9 +84,7 @@ def main() -> None:
         epochs=args.epochs,
         validation=[(word, dictionary[word][0]) for word in validation],
         tokenizer=tfm.Tokenizer.train(texts, vocabulary_size=400),
-        recipe=tfm.Recipe(
-            size="tiny", sampled_share=0, two_way_share=0, **(LONG_RUN if args.long else {})
-        ),
+        recipe=tfm.Recipe(sampled_share=0, two_way_share=0, **(LONG_RUN if args.long else {})),
         overwrite=True,
     )
     guesses = translator.translate(test, max_length=32)

@@ -39,10 +39,12 @@ from keras_tfm.text.typed.rules import TextRules as TextRules
 from keras_tfm.training.accumulation import Accumulated as Accumulated
 from keras_tfm.training.loss import DistillationLoss as DistillationLoss
 from keras_tfm.training.loss import RDropLoss as RDropLoss
+from keras_tfm.training.loss import SampledTokenLoss as SampledTokenLoss
 from keras_tfm.training.loss import TokenLoss as TokenLoss
 from keras_tfm.training.metrics import Perplexity as Perplexity
 from keras_tfm.training.metrics import TokenAccuracy as TokenAccuracy
 from keras_tfm.training.metrics import TokenCrossentropy as TokenCrossentropy
+from keras_tfm.training.muon import Muon as Muon
 from keras_tfm.training.packing import PackedPairs as PackedPairs
 from keras_tfm.training.packing import PackedTexts as PackedTexts
 from keras_tfm.training.schedule import WarmupSchedule as WarmupSchedule

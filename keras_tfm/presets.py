@@ -4,6 +4,16 @@ from typing import Any
 
 _PAPER = {"num_layers": 6, "normalize_first": False}
 PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {
+        "hidden_dim": 128,
+        "num_layers": 4,
+        "num_decoder_layers": 2,
+        "num_heads": 4,
+        "intermediate_dim": 512,
+        "normalization": "rms",
+        "use_bias": False,
+        "attention": {"rotary_wavelength": 1000},
+    },
     "tiny": {"hidden_dim": 128, "num_layers": 4, "num_heads": 4, "intermediate_dim": 256},
     "small": {"hidden_dim": 256, "num_layers": 3, "num_heads": 4, "intermediate_dim": 1024},
     "base": _PAPER | {"hidden_dim": 512, "num_heads": 8, "intermediate_dim": 2048, "dropout": 0.1},

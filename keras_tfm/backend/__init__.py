@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import keras
 import numpy as np
@@ -38,6 +38,16 @@ def to_numpy(x: Tensor) -> np.ndarray:
     return np.asarray(x) if is_plain else ops.convert_to_numpy(x)
 
 
+def dense(gradient: Tensor) -> Tensor:
+    """TensorFlow gives an embedding's gradient as rows, in which an id may come many times."""
+    if NAME != "tensorflow":
+        return gradient
+
+    import tensorflow as tf
+
+    return tf.convert_to_tensor(gradient)
+
+
 def strategy_scope(model: keras.Model) -> contextlib.AbstractContextManager[Any]:
     """The scope in which variables that belong with `model` must be made."""
     return model.distribute_strategy.scope() if NAME == "tensorflow" else contextlib.nullcontext()
@@ -65,17 +75,29 @@ def sum_over_replicas(x: Tensor) -> Tensor:
     return x if context is None else context.all_reduce("sum", x)
 
 
-_portable = contextvars.ContextVar("portable", default=False)
+Runtime = Literal["live", "portable", "interpreter"]
+_runtime: contextvars.ContextVar[Runtime] = contextvars.ContextVar("runtime", default="live")
 
 
 @contextlib.contextmanager
-def portable_ops() -> Iterator[None]:
-    """A scope for tracing graphs that will run without XLA's in-place update."""
-    token = _portable.set(True)
+def tracing_for(runtime: Runtime) -> Iterator[None]:
+    """A "portable" graph lacks XLA's in-place update. LiteRT's "interpreter" pays for each op."""
+    token = _runtime.set(runtime)
     try:
         yield
     finally:
-        _portable.reset(token)
+        _runtime.reset(token)
+
+
+def is_for_interpreter() -> bool:
+    return _runtime.get() == "interpreter"
+
+
+def take_rows(table: Tensor, ids: Tensor) -> Tensor:
+    """`table[ids]` on TensorFlow, for ids in range: `ops.take` would first wrap negative ones."""
+    import tensorflow as tf
+
+    return tf.gather(table, ids)
 
 
 def take_in_rows(x: Tensor, choices: Tensor) -> Tensor:
@@ -92,7 +114,7 @@ def take_in_rows(x: Tensor, choices: Tensor) -> Tensor:
 
 def write_at(x: Tensor, start: Tensor, new: Tensor, axis: int) -> Tensor:
     """`x` with `new` in its place along `axis`, from `start` on."""
-    if _portable.get():
+    if _runtime.get() == "portable":
         offsets = ops.arange(ops.shape(x)[axis], dtype="int32") - start
         nearest = ops.clip(offsets, 0, new.shape[axis] - 1)
         spread = new if new.shape[axis] == 1 else ops.take(new, nearest, axis=axis)

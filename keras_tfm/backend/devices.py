@@ -12,7 +12,7 @@ from typing import Any
 import keras
 
 from keras_tfm import backend
-from keras_tfm.backend import machine
+from keras_tfm.backend import machine, processor
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,8 @@ class Devices:
         """The fastest dtype policy that the hardware has."""
         if self.kind == "tpu" or self.is_ampere_or_later:
             return "mixed_bfloat16"
+        if self.kind == "cpu":
+            return "mixed_bfloat16" if processor.gains_from_bfloat16() else "float32"
         return "mixed_float16" if self.capability >= (7, 0) else "float32"  # with tensor cores
 
     def __str__(self) -> str:

@@ -56,6 +56,10 @@ class Decodable:
         """The state, grown to hold so many steps. That of a `tfm.CachedDecoder` needs no help."""
         return with_room(state, steps)
 
+    def frozen(self) -> "Decodable":
+        """A model that decodes alike, and may be quicker at it for never being trained again."""
+        return self
+
     def log_probability(self, source: Any, prompt_ids: Tensor | None, target_ids: Tensor) -> Tensor:
         """`[batch]`, for targets that are padded on the right."""
         raise NotImplementedError

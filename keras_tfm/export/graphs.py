@@ -14,6 +14,7 @@ from keras_tfm.decoding.driver import Driver, batch_size
 from keras_tfm.decoding.options import as_seed
 from keras_tfm.export.subject import Subject
 from keras_tfm.kernels.choice import short_inputs
+from keras_tfm.runtime.outcomes import CUT, WHOLE
 
 _FIRST_ROOM = 16  # where the source's length says nothing of the output's
 
@@ -38,6 +39,10 @@ class Found(NamedTuple):
     ids: Tensor
     score: Tensor
     cut: Tensor
+
+    @property
+    def outputs(self) -> dict[str, Tensor]:
+        return {"ids": self.ids, "score": self.score, "status": tf.where(self.cut, CUT, WHOLE)}
 
 
 def tracing(subject: Subject) -> contextlib.AbstractContextManager[None]:
@@ -120,15 +125,23 @@ def generate_endpoint(subject: Subject, batch: int | None) -> Endpoint:
 
     def generate(seed: Tensor | None = None, **inputs: Tensor) -> dict[str, Tensor]:
         if not subject.takes_padded_ids:
-            found = search(subject, list(inputs.values()), seed)
-            return {"ids": found.ids, "score": found.score}
+            return search(subject, list(inputs.values()), seed).outputs
         (ids,), (pad, _, end) = inputs.values(), model.special_ids
         known = (ids >= 0) & (ids < model.vocabulary_size)
         valid = tf.reduce_all(known, axis=1) & tf.reduce_any(tf.not_equal(ids, pad), axis=1)
         found = search(subject, [tf.where(valid[:, None], ids, end)], seed, valid)
-        return {"ids": found.ids, "score": tf.where(valid, found.score, float("nan"))}
+        return found.outputs | {"score": tf.where(valid, found.score, float("nan"))}
 
     return Endpoint(generate, tensor_specs(subject, batch) | seed_spec(subject))
+
+
+def one_row_endpoint(subject: Subject) -> Endpoint:
+    """`generate` without its masks and checks, which take a fifth of a small model's time."""
+
+    def generate(**inputs: Tensor) -> dict[str, Tensor]:
+        return search(subject, list(inputs.values()), None, padded=False).outputs
+
+    return Endpoint(generate, tensor_specs(subject, batch=1))
 
 
 def try_generate(

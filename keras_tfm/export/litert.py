@@ -1,6 +1,6 @@
 """One `.tflite` file of builtin ops: the tokenizers, the model and the search."""
 
-import contextlib
+import dataclasses
 import re
 import tempfile
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
-from keras_tfm.backend import portable_ops
+from keras_tfm.backend import tracing_for
 from keras_tfm.backend.programs import all_layers
 from keras_tfm.export import fixed, graphs, static
 from keras_tfm.export.answers import answer_endpoint, as_bytes, length_name
@@ -19,20 +19,46 @@ from keras_tfm.export.flatbuffer import compact, replace_custom_operations
 from keras_tfm.export.splice import splice
 from keras_tfm.export.subject import Subject
 from keras_tfm.export.verification import Outputs
-from keras_tfm.runtime.outcomes import ExportError
-from keras_tfm.runtime.translator import open_interpreter
+from keras_tfm.runtime.interpreters import open_interpreter
+from keras_tfm.runtime.kit import Kit
+from keras_tfm.runtime.outcomes import ONE_ROW, ExportError
+
+# Above this many parameters a call's overhead does not show, and a signature more costs memory.
+_SMALL = 16_000_000
 
 
 def write(subject: Subject, path: Path) -> None:
     key, is_static = subject.sides.signature, subject.options.static
+    if subject.generates:
+        subject = dataclasses.replace(subject, model=subject.model.frozen())
     with tempfile.TemporaryDirectory() as folder:
-        with graphs.tracing(subject), portable_ops() if is_static else contextlib.nullcontext():
+        with graphs.tracing(subject), tracing_for("portable" if is_static else "interpreter"):
             functions = _functions(subject)
             graphs.save(functions, folder)
         converted = _convert(folder, list(functions))
     if key:
         splice(converted, f"{key}_fixed", key)
-    path.write_bytes(compact(converted, subject.options.quantize))
+    content, kit = compact(converted, subject.options.quantize), _kit(subject)
+    path.write_bytes(kit.attached_to(content) if kit else content)
+
+
+def _kit(subject: Subject) -> Kit | None:
+    """For a translator whose rows can share a batch. One that samples seeds each text apart."""
+    sides, search = subject.sides, subject.options.search
+    if not (sides.reader and sides.writer and _has_batches(subject) and subject.model.has_source):
+        return None
+    if search.samples or subject.framing.length or subject.framing.dtype != "int32":
+        return None
+    return Kit(
+        reader=sides.reader,
+        writer=sides.writer,
+        rules=sides.rules,
+        prefix_ids=list(sides.prefix_ids),
+        max_source_length=subject.options.max_source_length,
+        beam_size=search.beam_size,
+        pad_id=subject.model.special_ids.pad,
+        end_id=subject.model.special_ids.end,
+    )
 
 
 def _functions(subject: Subject) -> dict[str, Any]:
@@ -47,6 +73,8 @@ def _functions(subject: Subject) -> dict[str, Any]:
     if subject.generates:
         batch = None if _has_batches(subject) else 1
         functions["generate"] = graphs.generate_endpoint(subject, batch).traced()
+    if _kit(subject) and subject.model.count_params() < _SMALL:
+        functions[ONE_ROW] = graphs.one_row_endpoint(subject).traced()
     return functions
 
 
@@ -82,6 +110,13 @@ def try_out(subject: Subject, path: Path) -> Outputs:
         lambda **inputs: interpreter.get_signature_runner("generate")(**inputs),
         _has_batches(subject),
     )
+    if ONE_ROW in interpreter.get_signature_list():
+        run = interpreter.get_signature_runner(ONE_ROW)
+        alone = graphs.try_generate(subject, run, together=False)
+        if not any(
+            np.array_equal(x["ids"], y["ids"]) for x, y in zip(alone, generated, strict=True)
+        ):
+            raise ExportError(f"The signatures `generate` and `{ONE_ROW}` differ.")
     examples = [{"text": as_bytes(text)} for text in subject.sample_texts()] or [
         subject.as_batch_of_one(row) for row in rows
     ]

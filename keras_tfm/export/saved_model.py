@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_tfm.backend import Tensor, portable_ops
+from keras_tfm.backend import Tensor, tracing_for
 from keras_tfm.export import graphs
 from keras_tfm.export.answers import (
     Row,
@@ -30,7 +30,7 @@ def write(subject: Subject, path: Path) -> None:
     endpoints = {_KEY: _serving_endpoint(subject)} if subject.sides.signature else {}
     if subject.generates:
         endpoints["generate"] = graphs.generate_endpoint(subject, batch=None)
-    with graphs.tracing(subject), portable_ops():
+    with graphs.tracing(subject), tracing_for("portable"):
         graphs.save({name: endpoint.traced() for name, endpoint in endpoints.items()}, path)
 
 

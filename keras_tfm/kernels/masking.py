@@ -16,20 +16,22 @@ def wide(x: Tensor) -> Tensor:
 
 
 def softmax(scores: Tensor, allowed: Tensor | None) -> Tensor:
-    """Over the last axis, and zero wherever `allowed` is False."""
+    """Over the last axis, and zero wherever `allowed` is False. It computes in float32."""
     return fused_in_training(_softmax, scores, allowed, gradient=_softmax_gradient)
 
 
 def _softmax(scores: Tensor, allowed: Tensor | None) -> Tensor:
-    if allowed is not None:
-        return ops.where(allowed, _softmax(ops.where(allowed, scores, MASKED_SCORE), None), 0)
+    x = wide(scores) if allowed is None else ops.where(allowed, wide(scores), MASKED_SCORE)
     # Keras warns of a softmax over one value, which is no mistake here.
-    return ops.exp(scores - scores) if scores.shape[-1] == 1 else ops.softmax(scores)
+    x = ops.exp(x - x) if x.shape[-1] == 1 else ops.softmax(x)
+    return ops.cast(x if allowed is None else ops.where(allowed, x, 0), scores.dtype)
 
 
 def _softmax_gradient(upstream: Tensor, weights: Tensor) -> Tensor:
     """It needs no mask, since a masked weight is zero."""
-    return weights * (upstream - ops.sum(upstream * weights, axis=-1, keepdims=True))
+    slopes, shares = wide(upstream), wide(weights)
+    slopes = shares * (slopes - ops.sum(slopes * shares, axis=-1, keepdims=True))
+    return ops.cast(slopes, weights.dtype)
 
 
 def clear_padding(x: Tensor, real: Tensor | None) -> Tensor:

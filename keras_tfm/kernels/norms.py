@@ -11,21 +11,25 @@ from keras_tfm.kernels.fusion import fused_in_training, tuned
 from keras_tfm.kernels.masking import wide
 
 
-def _rescale(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
+def to_unit_size(x: Tensor, epsilon: float, gain: Tensor | None = None) -> Tensor:
+    """`x` over its root mean square."""
     # The gain comes first. Were it last, LiteRT's converter would fold it into copies of the
     # kernels that follow.
     mean_square = ops.mean(x * x, axis=-1, keepdims=True)
-    return x * ops.cast(gain, x.dtype) * ops.rsqrt(mean_square + epsilon)
+    return (x if gain is None else x * ops.cast(gain, x.dtype)) * ops.rsqrt(mean_square + epsilon)
+
+
+def centred(x: Tensor) -> Tensor:
+    return x - ops.mean(x, axis=-1, keepdims=True)
 
 
 def _layer_norm(inputs: Tensor, gain: Tensor, bias: Tensor, epsilon: float, dtype: str) -> Tensor:
-    x = wide(inputs)
-    x = _rescale(x - ops.mean(x, axis=-1, keepdims=True), gain, epsilon)
+    x = to_unit_size(centred(wide(inputs)), epsilon, gain)
     return ops.cast(x + ops.cast(bias, x.dtype), dtype)
 
 
 def _rms_norm(x: Tensor, gain: Tensor, epsilon: float, dtype: str) -> Tensor:
-    return ops.cast(_rescale(wide(x), gain, epsilon), dtype)
+    return ops.cast(to_unit_size(wide(x), epsilon, gain), dtype)
 
 
 @keras.saving.register_keras_serializable("keras_tfm")

@@ -42,10 +42,20 @@ def matmul_by_head(x: Tensor, y: Tensor) -> Tensor:
     """
     heads, groups = x.shape[1], y.shape[1]
     if None in (heads, groups) or heads <= groups:
+        if x.shape[2] == 1 and backend.is_for_interpreter():  # whose product would repack `y`
+            return ops.sum(_as_column(x) * y, axis=2, keepdims=True)
         return ops.matmul(x, y)
     batch, _, rows, inner = ops.shape(x)
     product = ops.matmul(_reshape(x, batch, groups, heads // groups * rows, inner), y)
     return _reshape(product, ops.shape(product)[0], heads, rows, ops.shape(y)[3])
+
+
+def _as_column(row: Tensor) -> Tensor:
+    """By a reshape if it can be constant. The converter would move a transpose behind a product."""
+    batch, heads, _, width = row.shape
+    if [batch, heads, width].count(None) > 1:
+        return ops.swapaxes(row, 2, 3)
+    return _reshape(row, batch, heads, width, 1)
 
 
 def project(dense: keras.layers.Dense, x: Tensor) -> Tensor:
@@ -53,14 +63,16 @@ def project(dense: keras.layers.Dense, x: Tensor) -> Tensor:
     return reshaped(dense(as_rows(x)), x, dense.units)
 
 
-def project_each(denses: Sequence[keras.layers.Dense], inputs: Sequence[Tensor]) -> list[Tensor]:
+def project_each(
+    denses: Sequence[keras.layers.Dense], inputs: Sequence[Tensor], is_frozen: bool = False
+) -> list[Tensor]:
     """Each layer on its input. In training, neighbours that read one tensor share one product.
 
     That is much the faster on a GPU, but copies the kernels: no gain for a few tokens, nor for
-    kernels that are quantized or spread over devices.
+    kernels that are quantized or spread over devices. A converter joins frozen ones only once.
     """
     is_spread = isinstance(keras.distribution.distribution(), keras.distribution.ModelParallel)
-    if not in_training() or is_spread or any(dense.quantization_mode for dense in denses):
+    if not (in_training() or is_frozen) or is_spread or any(x.quantization_mode for x in denses):
         return list(map(project, denses, inputs))
     outputs = []
     for _, group in itertools.groupby(zip(denses, inputs, strict=True), lambda pair: id(pair[1])):
@@ -77,4 +89,5 @@ def _project_jointly(denses: Sequence[keras.layers.Dense], x: Tensor) -> list[Te
     if denses[0].use_bias:
         rows = ops.add(rows, joined([dense.bias for dense in denses]))
     ends = list(itertools.accumulate(dense.units for dense in denses))
-    return list(ops.split(reshaped(rows, x, ends[-1]), ends[:-1], axis=-1))
+    are_even = len({dense.units for dense in denses}) == 1  # XNNPACK takes only such a split.
+    return list(ops.split(reshaped(rows, x, ends[-1]), len(ends) if are_even else ends[:-1], -1))

@@ -1,11 +1,13 @@
 """Ids to vectors and vectors to logits (section 3.4)."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_tfm.backend import Shape, Tensor
+from keras_tfm.backend import Shape, Tensor, is_for_interpreter, take_rows
 from keras_tfm.ids import real_with_start
 from keras_tfm.kernels.products import as_rows, reshaped
 from keras_tfm.layers.composite import Composite
@@ -86,12 +88,21 @@ class TokenEmbedding(Composite):
             logits = self._logits(as_rows(inputs))
             logits = self.bias(logits) if self.logit_bias else logits
             return reshaped(logits, inputs, self.vocabulary_size)
+        if is_for_interpreter():  # An export checks its ids once, and not at each step.
+            return self._vectors(functools.partial(take_rows, self.table.embeddings), inputs)
         ids = ops.clip(inputs, 0, self.vocabulary_size - 1)
         poison = ops.cast(ops.where(ops.equal(ids, inputs), 0.0, float("nan")), self.compute_dtype)
+        return self._vectors(self.table, ids) + ops.expand_dims(poison, -1)
+
+    def _vectors(self, look_up: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
         # A look-up of flat ids is the form that LiteRT can do in an int8 table.
-        vectors = reshaped(self.table(ops.reshape(ids, (-1,))), ids, self.width)
-        vectors = vectors if self.scale == 1 else vectors * self.scale
-        return vectors + ops.expand_dims(poison, -1)
+        vectors = reshaped(look_up(ops.reshape(ids, (-1,))), ids, self.width)
+        return vectors if self.scale == 1 else vectors * self.scale
+
+    def output_weights(self) -> tuple[Tensor, Tensor | None]:
+        """The `[vocabulary, width]` matrix that gives the logits, and any bias."""
+        rows = self.table.embeddings if self.tied else ops.transpose(self.table.reverse_embeddings)
+        return rows, self.bias.bias if self.logit_bias else None
 
     def _logits(self, rows: Tensor) -> Tensor:
         if rows.shape[0] == 1 and self.tied and not self.table.quantization_mode:

@@ -22,8 +22,9 @@ def attention(
 
     The tensors are `[batch, heads, length, width]`, and the paper's `scale` is 1 / sqrt(d_k).
     """
-    scores = wide(matmul_by_head(scaled(query, scale), ops.swapaxes(key, 2, 3)))
+    scores = matmul_by_head(scaled(query, scale), ops.swapaxes(key, 2, 3))
     if bias is not None:
+        scores = wide(scores)
         scores = scores + ops.cast(bias, scores.dtype)
     allowed = mask.dense(ops.shape(query)[2], ops.shape(key)[2])
     weights = ops.cast(softmax(scores, allowed), value.dtype)

@@ -57,6 +57,8 @@ class MultiHeadAttention(Attention):
     ((2, 5, 16), (2, 4, 5, 5))
     """
 
+    is_frozen = False  # its weights will never change
+
     def __init__(
         self,
         num_heads: int,
@@ -123,7 +125,7 @@ class MultiHeadAttention(Attention):
             return [_heads(project(self.query_dense, query), self.num_heads), *cache.stored.read()]
         denses = self.query_dense, self.key_dense, self.value_dense
         counts = self.num_heads, self._shared_heads, self._shared_heads
-        q, k, v = map(_heads, project_each(denses, (query, key, value)), counts)
+        q, k, v = map(_heads, project_each(denses, (query, key, value), self.is_frozen), counts)
         if cache is None:
             return [self._rotate(q, first=offset), self._rotate(k), v]
         q, k = (self._rotate(x, cache.positions) for x in (q, k))
@@ -137,7 +139,8 @@ class MultiHeadAttention(Attention):
 
     def cache_of(self, sequence: Tensor) -> KeyValues:
         """The keys and values of a sequence that is attended to at every step."""
-        projected = (project(dense, sequence) for dense in (self.key_dense, self.value_dense))
+        denses = self.key_dense, self.value_dense
+        projected = project_each(denses, (sequence, sequence), self.is_frozen)
         return KeyValues.of(*(_heads(x, self._shared_heads) for x in projected))
 
     def empty_cache(self, batch_size: Tensor, slots: Tensor) -> KeyValues:

@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_tfm.backend import Shape, Tensor
 from keras_tfm.backend.checks import ChecksTensors, check_sequence_shape, sizes_agree
+from keras_tfm.kernels.fusion import fused_in_training
 from keras_tfm.layers.masks import padding_of, positions_after_padding, positions_from
 
 
@@ -40,7 +41,11 @@ def rotate(heads: Tensor, positions: Tensor, max_wavelength: float) -> Tensor:
     """Rotary positions (Su et al. 2021) for `[batch, heads, length, width]`, paired by halves."""
     half = heads.shape[-1] // 2
     turns = _turns(ops.expand_dims(positions, 1), max_wavelength ** -(np.arange(half) / half))
-    sin, cos = (ops.cast(wave(math.tau * turns), heads.dtype) for wave in (ops.sin, ops.cos))
+    return fused_in_training(_turned, heads, ops.sin(math.tau * turns), ops.cos(math.tau * turns))
+
+
+def _turned(heads: Tensor, sin: Tensor, cos: Tensor) -> Tensor:
+    sin, cos = (ops.stop_gradient(ops.cast(wave, heads.dtype)) for wave in (sin, cos))
     first, second = ops.split(heads, 2, axis=-1)
     return ops.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 

@@ -7,7 +7,7 @@ import keras
 
 from keras_tfm.backend import Shape, Tensor
 from keras_tfm.kernels.dropout import HashDropout
-from keras_tfm.kernels.norms import NORMALIZATIONS
+from keras_tfm.kernels.norms import NORMALIZATIONS, to_unit_size
 from keras_tfm.kernels.products import as_rows, reshaped
 from keras_tfm.layers.composite import Composite
 from keras_tfm.layers.dense import DenseOptions
@@ -64,6 +64,8 @@ class Residual(Composite):
     Use it as `residual(x, sublayer(residual.enter(x)))`.
     """
 
+    is_folded = False  # The sublayer's weights do the rest of the norm's work.
+
     def __init__(
         self,
         normalization: str,
@@ -84,6 +86,8 @@ class Residual(Composite):
         self.norm = self.add_sublayer("norm", kind, x_shape, epsilon=self.epsilon)
 
     def enter(self, x: Tensor) -> Tensor:
+        if self.is_folded:
+            return to_unit_size(x, self.epsilon)
         return self.norm(x) if self.normalize_first else x
 
     def call(self, x: Tensor, update: Tensor, training: bool | None = None) -> Tensor:

@@ -122,9 +122,7 @@ class EncoderDecoder(StackModel, keras.Model):
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
         source, ids = self.unpack_inputs(inputs)
         memory = self._remember(source, training).sequence
-        return self._decoder.logits(
-            self._decoder(ops.cast(ids, "int32"), memory, training=training)
-        )
+        return self._predictions(self._decoder(ops.cast(ids, "int32"), memory, training=training))
 
     def _remember(self, source: Any, training: bool | None = False) -> Memory:
         if isinstance(source, Memory):
@@ -155,6 +153,9 @@ class EncoderDecoder(StackModel, keras.Model):
         """An uncompiled copy. Another `dtype` is the encoder's too."""
         dtype = changes.get("dtype") and keras.dtype_policies.get(changes["dtype"]).name
         return super().copy(encoder=rebuilt(self.encoder, dtype), **changes)
+
+    def frozen(self, **shared: Any) -> Self:
+        return super().frozen(encoder=self.encoder)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"encoder": keras.saving.serialize_keras_object(self.encoder)}

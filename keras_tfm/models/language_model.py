@@ -48,7 +48,7 @@ class LanguageModel(StackModel, keras.Model):
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Tensor:
         ids, segments, positions = as_int32(self.unpack_inputs(inputs))
         x = self._decoder(ids, positions=positions, training=training, decoder_segment_ids=segments)
-        return self._decoder.logits(x)
+        return self._predictions(x)
 
     def compute_output_spec(
         self, inputs: Any, training: bool | None = None, mask: Any = None

@@ -17,10 +17,13 @@ from keras_tfm.ids import as_array, real_decoder_inputs
 from keras_tfm.layers.cache import Cache
 from keras_tfm.layers.composite import adapt, adaptations_of
 from keras_tfm.layers.lora import enable_lora
+from keras_tfm.models.folding import fold
 from keras_tfm.models.generative import Generative
 from keras_tfm.models.stacks import ModelOptions, Stack
 from keras_tfm.presets import PRESETS, check_preset
 from keras_tfm.training.token_training import TokenTraining
+
+_WIDEST_FOLDED = 256
 
 
 class Memory(NamedTuple):
@@ -49,7 +52,7 @@ class StackModel(TokenTraining, Generative):
 
     @classmethod
     def from_preset(cls, preset: str, *arguments: Any, **overrides: Any) -> Self:
-        """The paper's "base" or "big" sizes, or the pre-norm "tiny" or "small".
+        """The paper's "base" or "big" sizes, or the pre-norm "quick", "tiny" or "small".
 
         >>> tfm.Transformer.from_preset("tiny", 8000).count_params()
         2349568
@@ -101,6 +104,21 @@ class StackModel(TokenTraining, Generative):
         """An uncompiled copy with the same weights, and perhaps another `dtype` or `dropout`."""
         twin = self.from_config(self._settings() | changes)
         twin.set_weights(self.get_weights())
+        return twin
+
+    @property
+    def stacks(self) -> dict[str, Stack]:
+        """The layers of the "decoder", and of any "encoder" of ours."""
+        return {"decoder": self._decoder}
+
+    def frozen(self, **shared: Any) -> Self:
+        # A wide model spends its time in products, and a subclass may use its layers otherwise.
+        has_lora = any("lora" in how for how in adaptations_of(self._own_layers()).values())
+        if has_lora or self._options.hidden_dim > _WIDEST_FOLDED or not self._is_plain:
+            return self
+        twin = StackModel.copy(self, dtype="float32", **shared)
+        for stack in twin.stacks.values():
+            fold(stack)
         return twin
 
     def get_config(self) -> dict[str, Any]:

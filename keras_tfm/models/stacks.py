@@ -107,6 +107,7 @@ class Stack:
         self.table = table
         is_decoder = block is TransformerDecoderBlock
         self.start_mask = self.position = self.bias = None
+        self.centring: keras.layers.Layer | None = None  # for `folding`
         if is_decoder and options.start_id == options.pad_id:
             self.start_mask = StartMask(options.pad_id, **named("start"))
         if options.positions == "relative":
@@ -166,6 +167,8 @@ class Stack:
             vectors = self.start_mask([vectors, ids])
         if self.position is not None:
             vectors = self.position(vectors, positions=positions)
+        if self.centring is not None:
+            vectors = self.centring(vectors)
         return self.dropout(vectors, training=training)
 
     def normalized(self, x: Tensor) -> Tensor:

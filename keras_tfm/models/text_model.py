@@ -26,8 +26,9 @@ from keras_tfm.files import (
 )
 from keras_tfm.models.generative import Generative
 from keras_tfm.models.stack_model import StackModel
-from keras_tfm.text.fitting import adopt, encode_within
+from keras_tfm.text.fitting import adopt
 from keras_tfm.text.framing import Framing, Role, continuation
+from keras_tfm.text.limits import encode_within
 from keras_tfm.text.lines import text_list
 from keras_tfm.text.predicting import Predictor
 from keras_tfm.text.tokenizer import TextCodec, Tokenizer
@@ -187,7 +188,7 @@ class TextModel(ChecksTensors, keras.Model):
 
         `length_penalty` is as in `generate`.
         """
-        encoded = encode_within(self._writer(), targets, MAX_LENGTH, added=1)
+        encoded = encode_within(self._writer().encode, targets, MAX_LENGTH, added=1)
         target_ids = [[*ids, self.model.special_ids.end] for ids in encoded]
         inputs = sources if self._framing is None else self._rows(self.encode(sources))
         return self.model.score(inputs, target_ids, **options)
@@ -197,7 +198,7 @@ class TextModel(ChecksTensors, keras.Model):
         if self.input_tokenizer is None or self._framing is None:
             raise ValueError("This model has no `input_tokenizer`.")
         limit, added = self.max_source_length, self._framing.added
-        return encode_within(self.input_tokenizer, texts, limit, added)
+        return encode_within(self.input_tokenizer.encode, texts, limit, added)
 
     def _search_options(self, options: dict[str, Any]) -> SearchOptions:
         return SearchOptions.for_text(**options)

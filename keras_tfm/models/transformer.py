@@ -69,16 +69,14 @@ class Transformer(StackModel, keras.Model):
 
         # The graph is of padded rows, so that Keras's tools see a model of two inputs.
         inputs = [keras.Input((None,), dtype="int32", name=name) for name in INPUT_NAMES[:2]]
-        super().__init__(
-            options, decoder, inputs=inputs, outputs=_logits(encoder, decoder, *inputs)
-        )
+        logits = decoder.logits(_decoded(encoder, decoder, *inputs))
+        super().__init__(options, decoder, inputs=inputs, outputs=logits)
         self.vocabulary_size = vocabulary_size
         self._encoder = encoder
 
     @property
     def stacks(self) -> dict[str, Stack]:
-        """The layers of the "encoder" and of the "decoder"."""
-        return {"encoder": self._encoder, "decoder": self._decoder}
+        return {"encoder": self._encoder} | super().stacks
 
     def unpack_inputs(self, inputs: Any) -> list[Tensor | None]:
         inputs = unpack_ids(inputs, INPUT_NAMES, needed=2)
@@ -88,7 +86,7 @@ class Transformer(StackModel, keras.Model):
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Tensor:
         ids = as_int32(self.unpack_inputs(inputs))
-        return _logits(self._encoder, self._decoder, *ids, training=training)
+        return self._predictions(_decoded(self._encoder, self._decoder, *ids, training=training))
 
     def compute_output_spec(
         self, inputs: Any, training: bool | None = None, mask: Any = None
@@ -130,7 +128,7 @@ class Transformer(StackModel, keras.Model):
         return super()._settings() | {"target_vocabulary_size": size}
 
 
-def _logits(
+def _decoded(
     encoder: Stack,
     decoder: Stack,
     source: Tensor,
@@ -143,7 +141,7 @@ def _logits(
     training: bool | None = None,
 ) -> Tensor:
     x = encoder(source, positions=source_positions, training=training, segment_ids=source_segments)
-    y = decoder(
+    return decoder(
         target,
         encoder.normalized(x),
         positions=target_positions,
@@ -151,4 +149,3 @@ def _logits(
         decoder_segment_ids=target_segments,
         encoder_segment_ids=source_segments,
     )
-    return decoder.logits(y)

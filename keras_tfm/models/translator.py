@@ -14,7 +14,7 @@ from keras_tfm.models.alignment import AttentionMaps, maps_of
 from keras_tfm.models.generative import Generative
 from keras_tfm.models.text_model import TextModel
 from keras_tfm.models.transformer import Transformer
-from keras_tfm.text.fitting import checked_texts, encode_within
+from keras_tfm.text.limits import checked_texts, encode_after, encode_within
 from keras_tfm.text.tokenizer import TextCodec
 from keras_tfm.text.translation import Translates, Translation
 from keras_tfm.text.typed.lessons import Masked, masked, masked_pairs
@@ -104,9 +104,7 @@ class Translator(TextModel, Translates):
 
     def encode(self, texts: Iterable[str]) -> list[list[int]]:
         """The ids of source sentences, after those of any prefix. No rule is applied."""
-        prefix = self._prefix_ids
-        encoded = encode_within(self.tokenizer, texts, self.max_source_length, 1 + len(prefix))
-        return [ids and prefix + ids for ids in encoded] if prefix else encoded
+        return encode_after(self._prefix_ids, self.tokenizer.encode, texts, self.max_source_length)
 
     @property
     def rules(self) -> TextRules | None:
@@ -181,7 +179,9 @@ class Translator(TextModel, Translates):
         else:
             sources, targets = self._as_the_model_reads([source], [target])
             (source_ids,) = self.encode(sources)
-            (target_ids,) = encode_within(self.target_tokenizer, targets, MAX_LENGTH, added=1)
+            (target_ids,) = encode_within(
+                self.target_tokenizer.encode, targets, MAX_LENGTH, added=1
+            )
         maps = maps_of(self.model, (self.tokenizer, self.target_tokenizer), source_ids, target_ids)
         signs = rules.stand_ins if rules else ""
         return maps._replace(

@@ -7,8 +7,9 @@ import math
 import keras
 
 from keras_tfm.backend.devices import device_count
-from keras_tfm.recipes.data import Encode, Sides, TrainingText, after, encode_pairs
+from keras_tfm.recipes.data import Sides, TrainingText, after, encode_pairs
 from keras_tfm.recipes.recipe import Plan
+from keras_tfm.text.limits import Encode
 from keras_tfm.text.sampling import SubwordSampler
 from keras_tfm.text.tokenizer import Tokenizer
 from keras_tfm.text.typed.lessons import Lessons
@@ -17,7 +18,7 @@ from keras_tfm.training.packing import PackedPairs
 from keras_tfm.training.sequences import TokenSequences
 
 _MOST_SAMPLED_PAIRS = 500_000
-_VARIED_SHARE = 0.8  # of a run, that gets fresh practice in copying where no subwords are sampled
+VARIED_SHARE = 0.8  # of a run, that gets fresh practice in copying where no subwords are sampled
 
 
 class Curriculum(keras.utils.PyDataset):
@@ -59,11 +60,9 @@ class Curriculum(keras.utils.PyDataset):
         self._phases = []  # each with the batch at which it ends
         varied, share = (
             plain,
-            recipe.sampled_share or _VARIED_SHARE * bool(lessons and lessons.varies),
+            recipe.sampled_share or VARIED_SHARE * bool(lessons and lessons.varies),
         )
-        # Each copy is seen at least twice before more of them would help.
-        epochs = self.total * share / len(self.plain)
-        copies = min(math.ceil(epochs / 2), math.ceil(_MOST_SAMPLED_PAIRS / len(plain[0])))
+        copies = copies_for(recipe, self.total * share / len(self.plain), len(plain[0]))
         if lessons and (recipe.sampled_share or copies > 1):
             source, target = _encoders(tokenizers, recipe)
             encoders, varied = (
@@ -100,6 +99,12 @@ class Curriculum(keras.utils.PyDataset):
                 return data.batch(*divmod(number - phase_start, len(data)))
             phase_start = end
         raise IndexError(index)
+
+
+def copies_for(recipe: Plan, epochs: float, pairs: int) -> int:
+    """How often to encode the corpus anew, for so many varied epochs. Each copy takes seconds."""
+    uses = 3 if recipe.sampled_share else 4
+    return min(math.ceil(epochs / uses), math.ceil(_MOST_SAMPLED_PAIRS / pairs))
 
 
 def _encoders(tokenizers: tuple[Tokenizer, Tokenizer], recipe: Plan) -> tuple[Encode, Encode]:

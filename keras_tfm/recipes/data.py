@@ -3,9 +3,10 @@
 import hashlib
 import itertools
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from keras_tfm.text.corpus import Pair
+from keras_tfm.text.limits import Encode
 from keras_tfm.text.lines import text_list
 from keras_tfm.training.sequences import TokenSequences
 
@@ -14,7 +15,6 @@ _HELD_OUT_PAIRS = 500
 _HELD_OUT_SHARE = 0.05
 _CHUNK = 8192
 
-Encode = Callable[[list[str]], list[list[int]]]
 Sides = tuple[TokenSequences, TokenSequences]
 
 

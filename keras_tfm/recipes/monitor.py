@@ -85,7 +85,7 @@ class Monitor(keras.callbacks.Callback):
         self._bar.update(step - before)
 
         interval = max(
-            math.ceil(self.steps / self.validation.times), _FEWEST_STEPS_BETWEEN_VALIDATIONS
+            math.ceil(self.steps / (self.plan.validations or 10)), _FEWEST_STEPS_BETWEEN_VALIDATIONS
         )
         validating = step // interval > before // interval or step == self.steps
         due = time.monotonic() - self._saved_at >= self.save_seconds

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from keras_tfm.backend.devices import all_devices
+from keras_tfm.backend.processor import keeping_memory
 from keras_tfm.files import PathLike
 from keras_tfm.interop.pretrained import open_model
 from keras_tfm.models.translator import Translator
@@ -89,7 +90,7 @@ def train(
         if checkpoint and checkpoint.tokenizer:
             tokenizer = Tokenizer.from_config(checkpoint.tokenizer)
 
-        with all_devices() as devices:
+        with all_devices() as devices, keeping_memory():
             trainer = Trainer(text, recipe, tokenizer, parent, tutor, devices)
             if checkpoint is None:
                 deadline = started + 60 * (minutes or DEFAULT_MINUTES)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import logging
+import time
 from pathlib import Path
 
 import keras
@@ -17,13 +18,12 @@ from keras_tfm.recipes.checkpoint import Checkpoint
 from keras_tfm.recipes.curriculum import Curriculum
 from keras_tfm.recipes.data import MAX_TOKENS, TrainingText, after, encode_pairs
 from keras_tfm.recipes.monitor import Monitor
-from keras_tfm.recipes.recipe import Plan, Recipe, complete, vocabulary_size_for
+from keras_tfm.recipes.objective import loss_for, optimizer_for
+from keras_tfm.recipes.recipe import Circumstances, Plan, Recipe, complete, vocabulary_size_for
 from keras_tfm.recipes.validation import Validation
 from keras_tfm.text.tokenizer import Tokenizer
 from keras_tfm.text.typed.rules import COPYING_RULES, TextRules
 from keras_tfm.training.accumulation import Accumulated
-from keras_tfm.training.loss import DistillationLoss, RDropLoss, TokenLoss
-from keras_tfm.training.schedule import Triangle
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +43,13 @@ class Trainer:
         self.text, self.parent, self.teacher, self.devices = text, parent, teacher, devices
         if parent and asked.size:
             raise ValueError("A model that is fine-tuned keeps its size.")
-        if teacher and (asked.r_drop or asked.two_way_share):
-            raise ValueError("A teacher takes the place of R-Drop and of two-way training.")
-        if given := parent or teacher:
+        if teacher and (asked.r_drop or asked.two_way_share or asked.softmax_samples):
+            raise ValueError(
+                "A teacher takes the place of R-Drop and of two-way training, and needs the whole "
+                "softmax."
+            )
+        self.forebear = given = parent or teacher  # whose tokenizers and settings are kept
+        if given:
             first, second = given.tokenizer, given.target_tokenizer
             if not (isinstance(first, Tokenizer) and isinstance(second, Tokenizer)):
                 raise ValueError("This needs a translator with a tfm.Tokenizer; use `fit` instead.")
@@ -60,8 +64,9 @@ class Trainer:
         self.lessons = self.rules.lessons(text)
         self.prefix_ids = source.encode(given.prefix) if given else []
         encoders = after(self.prefix_ids, source.encode), target.encode
-        pairs = self.lessons.of(text, asked.seed)
+        began, pairs = time.monotonic(), self.lessons.of(text, asked.seed)
         self.sides, too_long = encode_pairs(pairs, encoders, (MAX_TOKENS, MAX_TOKENS))
+        self.encoding_seconds = time.monotonic() - began
         if too_long:
             log.warning("Left out %d pairs that are longer than %d tokens.", too_long, MAX_TOKENS)
         self.pairs = len(self.sides[0])
@@ -81,12 +86,12 @@ class Trainer:
             ),
         )
         log.info("Rules for typed text: %s. To choose others, pass --rules.", self.rules)
-        log.info("Using %s in %s, with %s.", devices, devices.precision, backend.NAME)
+        self.precision = asked.precision or devices.precision
+        log.info("Using %s in %s, with %s.", devices, self.precision, backend.NAME)
 
     def _rules(self, asked: str | None) -> TextRules:
         """A parent's or a teacher's, if it has any, since its model was trained under them."""
-        given = self.parent or self.teacher
-        rules = (given and given.rules) or TextRules.learn(self.text)
+        rules = (self.forebear and self.forebear.rules) or TextRules.learn(self.text)
         if asked is not None:
             return rules.applying(asked)
         is_taught = not self.teacher or self.teacher.rules
@@ -100,18 +105,26 @@ class Trainer:
             size = min(PRESETS, key=lambda name: abs(PRESETS[name]["hidden_dim"] - width))
             asked = dataclasses.replace(asked, size=size)
         if self.teacher:
-            asked = dataclasses.replace(asked, r_drop=0.0, two_way_share=0.0)
+            asked = dataclasses.replace(asked, r_drop=0.0, two_way_share=0.0, softmax_samples=0)
         lacks_bytes = any(tokenizer.unknown_id is not None for tokenizer in self.tokenizers)
         differences = self.tokenizers[0].differences() or self.tokenizers[1].differences()
         if differences := differences or "has no bytes for unknown characters" * lacks_bytes:
             if asked.sampled_share:
                 raise ValueError(f"No subwords can be sampled from a model that {differences}.")
             asked = dataclasses.replace(asked, sampled_share=0.0)
-        return complete(asked, self.pairs, self.epoch_tokens, tokens, bool(self.parent))
+        if self.devices.kind == "cpu":  # It was measured, and another measure might differ.
+            asked = dataclasses.replace(asked, precision=self.precision)
+        return complete(asked, tokens, self.circumstances)
+
+    @property
+    def circumstances(self) -> Circumstances:
+        parameters = self.parent.model.count_params() if self.parent else 0
+        size, on_cpu = self.tokenizers[1].vocabulary_size, self.devices.kind == "cpu"
+        return Circumstances(self.pairs, self.epoch_tokens, size, parameters, on_cpu)
 
     def compiled(self, recipe: Plan) -> Translator:
         keras.utils.set_random_seed(recipe.seed)
-        dtype = self.devices.precision
+        dtype = recipe.precision or self.precision
         if self.parent:
             model = self.parent.model.copy(dtype=dtype, dropout=recipe.dropout)
         else:
@@ -126,29 +139,16 @@ class Trainer:
                 normalize_first=True,
                 dtype=dtype,
             )
-        optimizer = keras.optimizers.AdamW(
-            Triangle(recipe.learning_rate, recipe.steps),
-            weight_decay=recipe.weight_decay,
-            beta_2=0.98,
-            epsilon=1e-8,
-            use_ema=bool(recipe.average),
-            ema_momentum=recipe.average,
-            gradient_accumulation_steps=recipe.accumulate if recipe.accumulate > 1 else None,
-        )
-        optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta", "scale"])
-        options = {"label_smoothing": recipe.label_smoothing, "pad_id": model.special_ids.pad}
-        loss = RDropLoss(weight=recipe.r_drop, **options) if recipe.r_drop else TokenLoss(**options)
-        if self.teacher:
-            loss = DistillationLoss(self.teacher.model.copy(dtype=dtype), **options)
+        teacher = self.teacher and self.teacher.model.copy(dtype=dtype)
+        optimizer, loss = optimizer_for(recipe), loss_for(recipe, model.special_ids.pad, teacher)
         # Reading the loss makes the host wait for the device, so an accelerator reports less often.
         # Keras's loop of several steps runs neither on torch nor under a tf.distribute strategy.
         loops = backend.NAME == "jax" or (backend.NAME == "tensorflow" and self.devices.count == 1)
         together = recipe.accumulate * 16 if loops and self.devices.kind != "cpu" else 1
         model.compile(optimizer, loss, steps_per_execution=together)
         model.optimizer.build(model.trainable_variables)
-        given = self.parent or self.teacher
-        kept = ("prefix", "search", "max_source_length") if given else ()
-        inherited = {name: getattr(given, name) for name in kept}
+        kept = ("prefix", "search", "max_source_length") if self.forebear else ()
+        inherited = {name: getattr(self.forebear, name) for name in kept}
         return Translator(model, *self.tokenizers, rules=self.rules, **inherited)
 
     def curriculum(self, recipe: Plan, varies: bool = True) -> Curriculum:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_tfm.backend.devices import has_accelerator
 from keras_tfm.decoding.options import MAX_LENGTH
 from keras_tfm.evaluation import score_translations
 from keras_tfm.models.translator import Translator
@@ -13,7 +12,6 @@ from keras_tfm.text.corpus import Pair
 from keras_tfm.text.typed.lessons import Lessons
 
 _EXERCISES = 128
-_LARGE = 30_000_000  # parameters
 
 
 class Figures(NamedTuple):
@@ -57,8 +55,6 @@ class Validation:
             for pair, source, target in zip(pairs, sources, targets, strict=True)
             if len(source) < judge.max_source_length and len(target) < MAX_TOKENS
         ]
-        # How often in a run. A large model would spend much of a short one on ten.
-        self.times = 3 if judge.model.count_params() > _LARGE and not has_accelerator() else 10
         self._exercises = lessons.exercises(self.pairs[:_EXERCISES])
 
     def figures(self, weights: list[np.ndarray]) -> Figures:

@@ -2,6 +2,7 @@
 
 WHOLE, CUT, TOO_LONG, MOVED, UNREAD = range(5)  # the values of `status`
 BY_GRAVITY = WHOLE, MOVED, UNREAD, CUT, TOO_LONG  # A text has the last of those that it earns.
+ONE_ROW = "generate_one"  # the signature for one source without padding
 
 
 class ExportError(RuntimeError):

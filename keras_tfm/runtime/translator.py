@@ -1,9 +1,7 @@
 """Runs an exported `.tflite` file from Python, with one interpreter for each core."""
 
 import functools
-import queue
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +10,12 @@ import numpy as np
 from keras_tfm.cores import usable_cores
 from keras_tfm.decoding.options import as_seed
 from keras_tfm.files import PathLike
-from keras_tfm.runtime.outcomes import CUT, MOVED, TOO_LONG, UNREAD
+from keras_tfm.runtime.interpreters import Interpreters
+from keras_tfm.runtime.outcomes import CUT, MOVED, ONE_ROW, TOO_LONG, UNREAD
 from keras_tfm.text.lines import text_list
 from keras_tfm.text.translation import TextTooLongError, Translates, Translation
 
-
-def open_interpreter(content: bytes) -> Any:
-    from ai_edge_litert.interpreter import Interpreter
-
-    return Interpreter(model_content=content, num_threads=1)
+_LONGEST_SENTENCE = 200  # characters; a longer text may have several, which can share a batch
 
 
 class LiteTranslator(Translates):
@@ -28,23 +23,21 @@ class LiteTranslator(Translates):
 
     Args:
         path: An export that takes text and gives text. Its search settings are fixed.
-        workers: How many sentences to translate at once. None is one for each core.
+        workers: How many threads translate. None is one for each core.
 
     >>> tfm.LiteTranslator("saved_models/g2p.tflite").translate(["dog"])
     ['D AO G']
     """
 
     def __init__(self, path: PathLike, workers: int | None = None) -> None:
-        self._content = Path(path).read_bytes()
-        self._workers = workers or usable_cores()
-        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        content = Path(path).read_bytes()
         try:
-            interpreter = open_interpreter(self._content)
+            self._interpreters = Interpreters(content, workers or usable_cores())
         except (ValueError, RuntimeError) as error:
             raise ValueError(
                 f"{path} is not a .tflite file, or is cut short or damaged."
             ) from error
-        signatures = interpreter.get_signature_list()
+        signatures = self._interpreters.signatures
         self._key = "translate" if "translate" in signatures else "run"
         ends = signatures.get(self._key, {"inputs": [], "outputs": []})
         if "text" not in ends["inputs"] or "text" not in ends["outputs"]:
@@ -53,13 +46,14 @@ class LiteTranslator(Translates):
                 "Export a Translator, without `static`."
             )
         self._samples = "seed" in ends["inputs"]
-        self._idle.put(interpreter.get_signature_runner(self._key))
+        self._is_warm = False
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_idle"}
+    @functools.cached_property
+    def _batched(self) -> Callable[[list[str]], list[list[Translation]]] | None:
+        from keras_tfm.runtime.batched import Batched, Kit
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _idle=queue.SimpleQueue())
+        kit = Kit.found_in(self._interpreters.content)
+        return Batched(self._interpreters, kit) if kit else None
 
     def candidates(
         self, texts: Iterable[str], *, n_best: int | None = 1, **options: Any
@@ -71,20 +65,20 @@ class LiteTranslator(Translates):
                 f"A .tflite file's search is fixed when it is exported; got {options or n_best}."
             )
         texts = text_list("texts", texts)
-        translate = functools.partial(self._translate, seed)
-        if min(len(texts), self._workers) <= 1:
-            return list(map(translate, range(len(texts)), texts))
-        with ThreadPoolExecutor(self._workers) as pool:
-            return list(pool.map(translate, range(len(texts)), texts))
+        is_lone = len(texts) == 1 and len(texts[0]) <= _LONGEST_SENTENCE
+        # The graph needs no set-up, so it is the sooner done with a first sentence.
+        prefers_graph = is_lone and not (self._is_warm and ONE_ROW in self._interpreters.signatures)
+        self._is_warm = True
+        if not prefers_graph and self._batched:
+            return self._batched(texts)
+        return self._interpreters.map(
+            lambda n: self._in_graph(texts[n], n, seed), range(len(texts))
+        )
 
-    def _translate(self, seed: int | None, index: int, text: str) -> list[Translation]:
-        try:
-            run = self._idle.get_nowait()
-        except queue.Empty:
-            run = open_interpreter(self._content).get_signature_runner(self._key)
+    def _in_graph(self, text: str, index: int, seed: int | None) -> list[Translation]:
         seeding = {} if seed is None else {"seed": as_seed(seed + index)}
-        result = run(text=np.frombuffer(text.encode(), np.uint8), **seeding)
-        self._idle.put(run)
+        source = np.frombuffer(text.encode(), np.uint8)
+        result = self._interpreters.run(self._key, text=source, **seeding)
         status = int(result["status"])
         if status == TOO_LONG:
             raise TextTooLongError(index, "it, or a sentence of it, is over the exported limit.")

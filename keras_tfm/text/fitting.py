@@ -1,6 +1,5 @@
-"""Sees that tokenizers fit a model, and that texts fit its limit."""
+"""Sees that tokenizers fit a model."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -9,9 +8,7 @@ from keras_tfm.backend.programs import all_layers
 from keras_tfm.decoding.interface import Decodable
 from keras_tfm.ids import SpecialIds
 from keras_tfm.text.layer_tokenizer import LayerTokenizer
-from keras_tfm.text.lines import MAX_LINE_CHARACTERS, text_list
 from keras_tfm.text.tokenizer import TextCodec
-from keras_tfm.text.translation import TextTooLongError
 
 _NO_SPECIAL_IDS = SpecialIds(-1, -1, -1)
 
@@ -53,24 +50,3 @@ def _check_embedded(tokenizer: TextCodec, model: keras.Model) -> None:
             f"The input tokenizer does not match the model: it has a vocabulary of "
             f"{tokenizer.vocabulary_size}, and the model's largest embedding one of {max(sizes)}."
         )
-
-
-def checked_texts(texts: Iterable[str]) -> list[str]:
-    texts = text_list("texts", texts)
-    for index, text in enumerate(texts):
-        if len(text) > MAX_LINE_CHARACTERS:
-            size = f"{len(text):,} characters, for a limit of {MAX_LINE_CHARACTERS:,}."
-            raise TextTooLongError(index, size)
-    return texts
-
-
-def encode_within(
-    tokenizer: TextCodec, texts: Iterable[str], limit: int, added: int
-) -> list[list[int]]:
-    """The ids of each text, which with `added` more must be at most `limit`."""
-    encoded = tokenizer.encode(checked_texts(texts))
-    for index, ids in enumerate(encoded):
-        if len(ids) + added > limit:
-            size = f"{len(ids) + added:,} tokens, for a limit of {limit:,}."
-            raise TextTooLongError(index, f"{size} Split it, or raise `max_source_length`.")
-    return encoded

@@ -14,11 +14,11 @@ import sentencepiece
 
 from keras_tfm.backend import to_numpy
 from keras_tfm.checks import check_count
-from keras_tfm.cores import usable_cores
 from keras_tfm.ids import DEFAULT_IDS, UNKNOWN_ID, SpecialIds, check_ids
 from keras_tfm.text import string_tensors
 from keras_tfm.text.lines import sample_of, text_list
 from keras_tfm.text.normalization import ESCAPED_MARK, SPACE_MARK, as_table, normalization_rules
+from keras_tfm.text.subwords import Subwords
 
 _MOST_TRAINING_TEXTS = 200_000
 _MOST_TRAINING_BYTES = 4096  # of one text
@@ -45,7 +45,7 @@ class TextCodec(Protocol):
 
 
 @keras.saving.register_keras_serializable("keras_tfm")
-class Tokenizer:
+class Tokenizer(Subwords):
     """Turns text into subword ids and back. Make one with `Tokenizer.train`.
 
     Decoding gives back any text, up to composed accents and tidied white space: a character
@@ -75,12 +75,8 @@ class Tokenizer:
                 f"`proto` must be the bytes of a sentencepiece model; got {proto!r:.60}. To learn "
                 "a vocabulary, use `Tokenizer.train`."
             )
-        self.proto, self.strips = proto, strips
-        self.processor = processor = sentencepiece.SentencePieceProcessor()
-        try:
-            processor.load_from_serialized_proto(proto)
-        except RuntimeError as error:
-            raise ValueError("`proto` is not a sentencepiece model, or is damaged.") from error
+        super().__init__(proto, vocabulary_size, strips)
+        processor = self.processor
         own = SpecialIds(processor.pad_id(), processor.bos_id(), processor.eos_id())
         if special_ids is None and own != DEFAULT_IDS:
             raise ValueError(
@@ -90,13 +86,10 @@ class Tokenizer:
         self.special_ids = SpecialIds(*special_ids or DEFAULT_IDS)
         if vocabulary_size is not None:
             check_count("vocabulary_size", vocabulary_size, len(processor))
-        self.vocabulary_size: int = vocabulary_size or len(processor)
         if not all(
             0 <= x < self.vocabulary_size and processor.is_control(x) for x in self.special_ids
         ):
             raise ValueError(f"{self.special_ids} must be control pieces of the vocabulary.")
-        spells_bytes = processor.is_byte(processor.piece_to_id("<0x00>"))
-        self.unknown_id: int | None = None if spells_bytes else processor.unk_id()
 
     @classmethod
     def train(cls, texts: Iterable[str], vocabulary_size: int = 8000) -> "Tokenizer":
@@ -158,17 +151,8 @@ class Tokenizer:
         if string_tensors.is_tensorflow(texts):
             return string_tensors.encode(self._encode_bytes, texts)
         if isinstance(texts, str):
-            return self._encode_bytes([texts.encode()])[0]
-        return self._encode_bytes([text.encode() for text in text_list("texts", texts)])
-
-    def _encode_bytes(self, texts: list[bytes]) -> list[list[int]]:
-        if len(texts) < 256:  # Starting a thread takes longer than encoding a few texts.
-            rows = list(map(self.processor.encode, texts))
-        else:
-            rows = self.processor.encode(texts, num_threads=usable_cores())
-        if (size := self.vocabulary_size) == len(self.processor):
-            return rows
-        return [[id_ if id_ < size else self.processor.unk_id() for id_ in row] for row in rows]
+            return super().encode([texts])[0]
+        return super().encode(text_list("texts", texts))
 
     def decode(self, ids: Any) -> Any:
         """A text for each list of ids, or one text for one list. Each stops at its end token.
@@ -181,14 +165,9 @@ class Tokenizer:
         is_batch = np.ndim(rows[0]) > 0 if len(rows) else np.ndim(rows) > 1
         if is_batch and not (isinstance(rows, np.ndarray) and rows.ndim == 2):
             return [self.decode(row) for row in rows]
-        matrix, end = np.atleast_2d(rows), self.special_ids.end
+        matrix = np.atleast_2d(rows)
         check_ids("ids", matrix, self.vocabulary_size)
-        lengths = (np.cumsum(matrix == end, axis=1) == 0).sum(axis=1)
-        texts = [
-            self.processor.decode(row[:length].tolist()) or ""
-            for row, length in zip(matrix.astype(int), lengths, strict=True)
-        ]
-        texts = [text.rstrip(" ") for text in texts] if self.strips else texts
+        texts = self.texts_of(matrix, self.special_ids.end)
         return texts if is_batch else texts[0]
 
     def pieces(self, ids: Iterable[int]) -> list[str]:

@@ -1,6 +1,9 @@
 """Cross-entropy over real tokens, with the label smoothing of section 5.4."""
 
+import contextlib
+import contextvars
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -8,9 +11,24 @@ from keras import ops
 
 from keras_tfm.backend import Tensor, sum_over_replicas
 from keras_tfm.backend.checks import check_tensors, sizes_agree
-from keras_tfm.checks import check_rate
+from keras_tfm.checks import check_count, check_rate
 from keras_tfm.ids import DEFAULT_IDS, check_ids
 from keras_tfm.kernels.fusion import fused, fused_with_gradient
+from keras_tfm.training.lean_loss import Logits, lean_cross_entropy
+
+_deferred: contextvars.ContextVar[tuple[Logits, int | None] | None] = contextvars.ContextVar(
+    "deferred", default=None
+)
+
+
+@contextlib.contextmanager
+def in_place_of_predictions(logits: Logits, samples: int | None) -> Iterator[None]:
+    """A scope in which `TokenLoss` works from these. Keras hands a loss nothing but tensors."""
+    token = _deferred.set((logits, samples))
+    try:
+        yield
+    finally:
+        _deferred.reset(token)
 
 
 def checked_labels(y_true: Tensor, logits: Tensor) -> Tensor:
@@ -42,11 +60,7 @@ def token_weights(labels: Tensor, pad_id: int, sample_weight: Tensor | None = No
 
 def cross_entropy(labels: Tensor, logits: Tensor, pad_id: int, smoothing: float = 0.0) -> Tensor:
     """Each token's loss in float32: 0 for padding, and NaN for a label out of range."""
-    size = logits.shape[-1]
-    real = ops.not_equal(labels, pad_id)
-    labels = ops.where(real, labels, 0)
-    check_ids("labels", labels, size)
-    ids = ops.clip(labels, 0, size - 1)
+    ids, real, in_range = _ids_of(labels, logits.shape[-1], pad_id)
 
     @ops.custom_gradient
     def losses(logits: Tensor) -> tuple[Tensor, Any]:
@@ -59,8 +73,16 @@ def cross_entropy(labels: Tensor, logits: Tensor, pad_id: int, smoothing: float 
 
         return loss, gradient
 
-    in_range = ops.where(ops.equal(ids, labels), 1.0, float("nan"))
     return ops.where(real, losses(logits) * in_range, 0)
+
+
+def _ids_of(labels: Tensor, size: int, pad_id: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Labels that are safe to look up, which of them are real, and NaN for a bad one, else 1."""
+    real = ops.not_equal(labels, pad_id)
+    labels = ops.where(real, labels, 0)
+    check_ids("labels", labels, size)
+    ids = ops.clip(labels, 0, size - 1)
+    return ids, real, ops.where(ops.equal(ids, labels), 1.0, float("nan"))
 
 
 def _losses(logits: Tensor, ids: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
@@ -122,7 +144,12 @@ class TokenLoss(keras.losses.Loss):
         return self._reduce(self.call(labels, logits), labels, sample_weight)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return cross_entropy(y_true, y_pred, self.pad_id, self.label_smoothing)
+        if (deferred := _deferred.get()) is None:
+            return cross_entropy(y_true, y_pred, self.pad_id, self.label_smoothing)
+        logits, samples = deferred
+        ids, real, in_range = _ids_of(y_true, logits.table.shape[0], self.pad_id)
+        losses = lean_cross_entropy(ids, logits, self.label_smoothing, samples)
+        return ops.where(real, losses * in_range, 0)
 
     def _reduce(self, losses: Tensor, labels: Tensor, sample_weight: Tensor | None) -> Tensor:
         weights = token_weights(labels, self.pad_id, sample_weight)
@@ -140,6 +167,27 @@ class TokenLoss(keras.losses.Loss):
             "label_smoothing": self.label_smoothing,
             "pad_id": self.pad_id,
         }
+
+
+@keras.saving.register_keras_serializable("keras_tfm")
+class SampledTokenLoss(TokenLoss):
+    """`TokenLoss` with a sampled softmax (Jean et al. 2015), for this library's three models.
+
+    A step of `fit` scores only `samples` ids: the batch's labels, and a uniform sample of the
+    others that stands for them all. `evaluate`, validation and metrics stay exact, as does any
+    other use of this loss.
+
+    >>> model = tfm.Transformer(8000, hidden_dim=8, num_layers=1, num_heads=2)
+    >>> model.compile("adam", loss=tfm.SampledTokenLoss(label_smoothing=0.1))
+    """
+
+    def __init__(self, label_smoothing: float = 0.0, *, samples: int = 1536, **kwargs: Any) -> None:
+        super().__init__(label_smoothing, **kwargs)
+        check_count("samples", samples)
+        self.samples = samples
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"samples": self.samples}
 
 
 def _divergences(logits: Tensor) -> Tensor:

@@ -1,5 +1,9 @@
 """What our models change about `compile`, `fit` and `save`. The loops stay Keras's."""
 
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -13,7 +17,16 @@ from keras_tfm.backend.datasets import for_fit
 from keras_tfm.files import PathLike, check_not_h5
 from keras_tfm.ids import SpecialIds, check_ids
 from keras_tfm.training.accumulation import Accumulated
-from keras_tfm.training.loss import DistillationLoss, RDropLoss, checked_labels, token_weights
+from keras_tfm.training.lean_loss import Logits
+from keras_tfm.training.loss import (
+    DistillationLoss,
+    RDropLoss,
+    SampledTokenLoss,
+    TokenLoss,
+    checked_labels,
+    in_place_of_predictions,
+    token_weights,
+)
 from keras_tfm.training.objectives import check_objectives
 from keras_tfm.training.packed_rows import PackedRows
 
@@ -24,6 +37,21 @@ if TYPE_CHECKING:
 else:
     _Model = object
 
+_MOST_IDS_HELD = 12_000  # Up to here, holding the logits is faster than computing them twice.
+
+
+@dataclasses.dataclass
+class _Step:
+    """One step of `fit` or `evaluate`. If it `defers` the logits, the loss reads `states`."""
+
+    model: "TokenTraining"
+    defers: bool
+    samples: int
+    states: Tensor = None
+
+
+_step: contextvars.ContextVar[_Step | None] = contextvars.ContextVar("step", default=None)
+
 
 class TokenTraining(ChecksTensors, _Model):
     """Logs the loss as a mean over real tokens, and checks ids before compiled code sees them."""
@@ -31,11 +59,12 @@ class TokenTraining(ChecksTensors, _Model):
     vocabulary_size: int
     target_vocabulary_size: int
     special_ids: SpecialIds
+    _decoder: Any  # a `Stack`, which lies above this package
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.token_mean = keras.metrics.Mean(name="token_mean", dtype="float32")
-        self._sees_each_row_twice = False
+        self._has_metrics = False
 
     def unpack_inputs(self, inputs: Any) -> list[Any]:
         """The checked inputs, in order, with None for those that padded rows lack."""
@@ -46,23 +75,62 @@ class TokenTraining(ChecksTensors, _Model):
         check_objectives(
             self.special_ids.pad, loss, kwargs.get("metrics"), kwargs.get("weighted_metrics")
         )
-        super().compile(optimizer, loss, **kwargs)
+        self._compile(optimizer=optimizer, loss=loss, **kwargs)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         # The backend and device that load may not be the ones that saved. A wrong loss must not
         # keep a file from opening, so `compute_loss` is the one to refuse it.
-        super().compile(**keras.saving.deserialize_keras_object(config) | {"jit_compile": "auto"})
+        self._compile(**keras.saving.deserialize_keras_object(config) | {"jit_compile": "auto"})
         self.optimizer.build(self.trainable_variables)
 
+    def _compile(self, **arguments: Any) -> None:
+        self._has_metrics = bool(arguments.get("metrics") or arguments.get("weighted_metrics"))
+        super().compile(**arguments)
+
     def train_step(self, *arguments: Any) -> Any:
-        if not isinstance(self.loss, RDropLoss):
-            return super().train_step(*arguments)
         *state, batch = arguments  # JAX's step takes the variables first.
-        self._sees_each_row_twice = True
+        with self._stepping(training=True):
+            twice = isinstance(self.loss, RDropLoss)
+            return super().train_step(*state, _twice(batch) if twice else batch)
+
+    def test_step(self, *arguments: Any) -> Any:
+        with self._stepping(training=False):
+            return super().test_step(*arguments)
+
+    @contextlib.contextmanager
+    def _stepping(self, training: bool) -> Iterator[None]:
+        size, loss = self.target_vocabulary_size, self.loss
+        samples = loss.samples if training and type(loss) is SampledTokenLoss else size
+        # A subclass of the model or of the loss may want the logits themselves.
+        defers = (
+            self._is_plain
+            and type(loss) in (TokenLoss, SampledTokenLoss)
+            and (samples < size or size > _MOST_IDS_HELD)
+            and not self._decoder.table.table.quantization_mode
+        )
+        token = _step.set(_Step(self, defers, samples))
         try:
-            return super().train_step(*state, _twice(batch))
+            yield
         finally:
-            self._sees_each_row_twice = False
+            _step.reset(token)
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether it is one of our models, and not a user's subclass."""
+        return type(self).__module__.startswith("keras_tfm.")
+
+    def _own_step(self) -> "_Step | None":
+        step = _step.get()
+        return step if step and step.model is self else None
+
+    def _predictions(self, x: Tensor) -> Tensor:
+        """The logits of the last block's output, unless this is a step that needs none."""
+        states, step = self._decoder.normalized(x), self._own_step()
+        if step and step.defers:
+            step.states = states
+            if not self._has_metrics:
+                return states
+        return self._decoder.table(states, reverse=True)
 
     def compute_loss(
         self,
@@ -76,10 +144,16 @@ class TokenTraining(ChecksTensors, _Model):
         if y is None:
             raise ValueError("There are no labels. `tfm.pad_targets` makes them with the inputs.")
         drops_twice = training and isinstance(self.loss, RDropLoss)
-        if drops_twice and not self._sees_each_row_twice:  # in a user's own loop
+        step = self._own_step()
+        if drops_twice and not step:  # in a user's own loop
             x, y, sample_weight = _twice((x, y, sample_weight))
             y_pred = self(x, training=True)
-        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        scope: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if step and step.defers:
+            logits = Logits(step.states, *self._decoder.table.output_weights())
+            scope = in_place_of_predictions(logits, step.samples)
+        with scope:
+            loss = super().compute_loss(x, y, y_pred, sample_weight, training)
         if drops_twice:
             loss = loss + self.loss.disagreement(y, y_pred, sample_weight)
         if training and isinstance(self.loss, DistillationLoss):

@@ -8,7 +8,7 @@ import pytest
 
 import keras_tfm as tfm
 from keras_tfm.files import SAVED_MODEL, replacing
-from keras_tfm.runtime.translator import open_interpreter
+from keras_tfm.runtime.interpreters import open_interpreter
 from tests.helpers import (
     ALL_OPTIONS,
     ROOT,
@@ -182,7 +182,7 @@ def test_a_saved_model_on_ids_loads_with_tensorflow_alone():
 @tensorflow_only
 @pytest.mark.parametrize(("beam_size", "max_length"), [(1, 30), (3, 30), (3, 1)])
 def test_an_exported_cache_grows_for_a_long_output(beam_size, max_length):
-    from keras_tfm.runtime.translator import open_interpreter
+    from keras_tfm.runtime.interpreters import open_interpreter
 
     model, source = small_model(), np.array([[5, 3], [6, 3]], "int32")
     embedding, *others = model.get_weights()

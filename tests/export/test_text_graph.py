@@ -3,7 +3,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from keras_tfm.runtime.translator import open_interpreter
+from keras_tfm.runtime.interpreters import open_interpreter
 from tests.helpers import tensorflow_only
 
 pytestmark = tensorflow_only

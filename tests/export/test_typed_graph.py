@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from keras_tfm.runtime.translator import open_interpreter
+from keras_tfm.runtime.interpreters import open_interpreter
 from keras_tfm.text.typed.strings import Sentences
 from tests.helpers import tensorflow_only
 from tests.text.typed import rules_of, typed_texts

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import unicodedata
 from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 import numpy as np
 
@@ -60,6 +61,17 @@ class Profile:
     )  # if it has no other letters or digits
     reads_lower_case: bool = False  # so that only upper and title case are changed
     has_tags: bool = False  # such as >>fra<<, which keep the text that they begin in one piece
+
+    def get_config(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self).items()
+        return {name: list(x) if isinstance(x, tuple) else x for name, x in fields}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        tuples: dict[str, Any] = {
+            name: tuple(x) for name, x in config.items() if isinstance(x, list)
+        }
+        return cls(**config | tuples)
 
     def applies(self, *rules: str) -> bool:
         """Whether any of them does."""

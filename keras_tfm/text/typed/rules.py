@@ -3,7 +3,6 @@
 import dataclasses
 import random
 from collections.abc import Iterable
-from typing import Any
 
 import keras
 
@@ -69,21 +68,10 @@ class TextRules(Profile):
 
     def lessons(self, pairs: Iterable[Pair]) -> Lessons:
         """`training_pairs` for a corpus that is streamed, or is needed with many seeds."""
-        return Lessons(self, _sample(pairs, _ALIGNED_PAIRS))
+        return Lessons(self, _sample(pairs, _ALIGNED_PAIRS) if self.applied else ())
 
     def __str__(self) -> str:
         return ",".join(self.applied) or "none"
-
-    def get_config(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self).items()
-        return {name: list(x) if isinstance(x, tuple) else x for name, x in fields}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "TextRules":
-        tuples: dict[str, Any] = {
-            name: tuple(x) for name, x in config.items() if isinstance(x, list)
-        }
-        return cls(**config | tuples)
 
 
 def _sample(pairs: Iterable[Pair], most: int) -> list[Pair]:
