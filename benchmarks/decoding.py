@@ -1,12 +1,18 @@
 """Contestants in decoding: the shipped English-German model on real sentences."""
 
 import tempfile
+from pathlib import Path
 
 import numpy as np
 from harness import MODEL, read_multi30k
+from huggingface_hub import hf_hub_download
+from sentencepiece import SentencePieceProcessor
 
 import keras_tfm as tfm
 from keras_tfm.cores import usable_cores
+from keras_tfm.runtime.interpreters import open_interpreter
+
+T5, T5_PREFIX = "google-t5/t5-small", "translate English to German: "
 
 
 def translating(translate, data, sentences, at_once):
@@ -22,6 +28,16 @@ def translating(translate, data, sentences, at_once):
 
 def lite(data, sentences, at_once, path):
     return translating(tfm.LiteTranslator(path).translate, data, sentences, at_once)
+
+
+def signature(data, sentences, at_once, path):
+    """The file alone, as an app runs it."""
+    run = open_interpreter(Path(path).read_bytes()).get_signature_runner("translate")
+
+    def translate(texts):
+        return [run(text=np.frombuffer(x.encode(), "uint8"))["text"].tobytes() for x in texts]
+
+    return translating(translate, data, sentences, at_once)
 
 
 def live(data, sentences, at_once):
@@ -75,23 +91,29 @@ def to_ctranslate2(translator, folder):
     spec.save(folder)
 
 
-def ctranslate2_int8(data, sentences, at_once, beam_size):
+def ctranslate2_int8(data, sentences, at_once, beam_size, t5):
     import ctranslate2
 
-    translator = tfm.load_translator(MODEL)
     with tempfile.TemporaryDirectory() as folder:
-        to_ctranslate2(translator, folder)
+        if t5:
+            processor = SentencePieceProcessor(hf_hub_download(T5, "spiece.model"))
+            converter = ctranslate2.converters.TransformersConverter(T5)
+            converter.convert(folder, quantization="int8", force=True)
+        else:
+            translator = tfm.load_translator(MODEL)
+            processor = translator.tokenizer.processor
+            to_ctranslate2(translator, folder)
         # Two threads within one product are much slower than two batches at a time.
         threads = {"intra_threads": 1, "inter_threads": 1 if at_once == 1 else usable_cores()}
         engine = ctranslate2.Translator(folder, compute_type="int8", **threads)
-    processor = translator.tokenizer.processor
+    prefix, end = (T5_PREFIX, ["</s>"]) if t5 else ("", [])
 
     def translate(texts):
-        pieces = [processor.encode(text, out_type=str) for text in texts]
+        pieces = [processor.encode(prefix + text, out_type=str) + end for text in texts]
         results = engine.translate_batch(pieces, beam_size=beam_size, max_batch_size=32)
         return [processor.decode(result.hypotheses[0]) for result in results]
 
-    assert translate(["A dog runs."]) == ["Ein Hund rennt."], "the weights were copied wrongly"
+    assert translate(["A dog runs."])[0].startswith("Ein Hund"), "the weights were copied wrongly"
     return translating(translate, data, sentences, at_once)
 
 

@@ -51,7 +51,7 @@ def main(lengths=(32, 256, 2048, 4096), rounds=3):
         keras.backend.backend()
     ]
     print(
-        "\n### Layers alone: how much faster we are\n\n| Length | "
+        f"\n### Layers alone on {keras.backend.backend()}: how much faster we are\n\n| Length | "
         f"{' | '.join(map(str, lengths))} |"
     )
     print("| --- " * (len(lengths) + 1) + "|")

@@ -1,16 +1,22 @@
 """`make bench`: runs keras-tfm and its peers in turn, and prints Markdown tables."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import chores
+import quality
+from decoding import T5, T5_PREFIX
 from harness import MODEL, Contestant, contest
 
 HERE = Path(__file__).parent
-SUITES = ("tiny", "base", "first-epoch", "phone", "browser", "live", "prompts", "layers", "chores")
+SUITES = (
+    *("quality", "tiny", "base", "first-epoch", "layers"),
+    *("phone", "t5", "browser", "live", "prompts", "chores"),
+)
 PEERS = (
     "keras-nlp, TensorFlow",
     "keras-nlp, TensorFlow with XLA",
@@ -57,10 +63,11 @@ def training(args, size, batches, peers):
     contest(title, "Tokens/s", contestants, args.rounds, together=gpu)
 
 
-def exported(folder, beam_size):
+def exported(folder, beam_size, t5=False):
     path = f"{folder}/beam{beam_size}.tflite"
+    model = [T5, path, "--prefix", T5_PREFIX] if t5 else [MODEL, path]
     options = ["--quantize", "int8", "--beam-size", str(beam_size)]
-    subprocess.run([sys.executable, "-m", "keras_tfm", "export", MODEL, path, *options], check=True)
+    subprocess.run([sys.executable, "-m", "keras_tfm", "export", *model, *options], check=True)
     return path
 
 
@@ -70,31 +77,27 @@ def browser(args):
             shared = {"data": args.data, "sentences": 200, "path": exported(folder, beam_size)}
             contestants = [
                 Contestant("Chromium, WebAssembly", "browser.in_chromium", shared),
-                Contestant("The desktop runtime", "decoding.lite", shared | {"at_once": 1}),
+                Contestant("The desktop runtime", "decoding.signature", shared | {"at_once": 1}),
             ]
             contest(f"int8, beam {beam_size}, 1 at a time", "Sentences/s", contestants, args.rounds)
 
 
-def phone(args):
+def phone(args, t5=False):
+    few, many = (32, 256) if t5 else (500, 1000)
     with tempfile.TemporaryDirectory() as folder:
         for beam_size in (1, 4):
-            path = exported(folder, beam_size)
-            for sentences, at_once in [(500, 1), *([(1000, 1000)] if beam_size == 4 else [])]:
+            path = exported(folder, beam_size, t5)
+            for sentences, at_once in ((few, 1), (many, many)):
                 shared = {"data": args.data, "sentences": sentences, "at_once": at_once}
+                ours, peer = shared | {"path": path}, shared | {"beam_size": beam_size, "t5": t5}
                 contestants = [
-                    Contestant("keras-tfm, int8 .tflite", "decoding.lite", shared | {"path": path}),
-                    Contestant(
-                        "CTranslate2, int8",
-                        "decoding.ctranslate2_int8",
-                        shared | {"beam_size": beam_size},
-                    ),
+                    Contestant("LiteTranslator, int8", "decoding.lite", ours),
+                    Contestant("CTranslate2, int8", "decoding.ctranslate2_int8", peer),
                 ]
-                contest(
-                    f"Text to text, beam {beam_size}, {at_once} at a time",
-                    "Sentences/s",
-                    contestants,
-                    args.rounds,
-                )
+                if at_once == 1 and not t5:  # For a large file, that is what LiteTranslator runs.
+                    contestants.append(Contestant("`translate` alone", "decoding.signature", ours))
+                title = f"{'t5-small' if t5 else 'en_de'}, beam {beam_size}, {at_once} at a time"
+                contest(title, "Sentences/s", contestants, args.rounds)
 
 
 def live(args):
@@ -131,6 +134,12 @@ def prompts(args):
         contest(title, "Tokens/s", contestants, args.rounds)
 
 
+def layers():
+    for backend in ("tensorflow", "jax", "torch"):
+        environment = os.environ | {"KERAS_BACKEND": backend}
+        subprocess.run([sys.executable, HERE / "layers.py"], env=environment, check=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -149,16 +158,25 @@ def main():
     parser.add_argument(
         "--gpu", action="store_true", help="train on whole epochs, in bfloat16, on JAX"
     )
+    parser.add_argument(
+        "--minutes",
+        nargs="+",
+        type=float,
+        default=[3, 4, 5, 7],
+        help="our runs in `quality`, until one is as good as the peer's ten minutes",
+    )
     args = parser.parse_args()
     suites = {
+        "quality": lambda: quality.main(args.data, 10, args.minutes),
         "tiny": lambda: training(args, "tiny", None if args.gpu else 8, PEERS),
         "base": lambda: training(args, "base", None if args.gpu else 3, PEERS),
         "first-epoch": lambda: training(args, "tiny", None, PEERS[:1]),
         "phone": lambda: phone(args),
+        "t5": lambda: phone(args, t5=True),
         "browser": lambda: browser(args),
         "live": lambda: live(args),
         "prompts": lambda: prompts(args),
-        "layers": lambda: subprocess.run([sys.executable, HERE / "layers.py"], check=True),
+        "layers": layers,
         "chores": lambda: chores.main(args.data),
     }
     for name in args.suites:

@@ -104,14 +104,20 @@ def ours(data, size, batch_tokens, batches, dtype):
     return fitting(model, packed, tokens, epochs, steps_per_epoch=batches)
 
 
-def keras_nlp(data, size, batch_tokens, batches, dtype, xla):
+def keras_nlp_model(size, vocabulary_size):
     import keras_hub
 
-    keras.config.set_dtype_policy(dtype)
     sizes = PRESETS[size]
     options = {name: sizes[name] for name in ("num_heads", "intermediate_dim")}
     options |= {"dropout": DROPOUT, "normalize_first": sizes.get("normalize_first", True)}
-    table = keras_hub.layers.ReversibleEmbedding(VOCABULARY, sizes["hidden_dim"])
+    table = keras_hub.layers.ReversibleEmbedding(
+        vocabulary_size,
+        sizes["hidden_dim"],
+        embeddings_initializer=keras.initializers.RandomNormal(stddev=sizes["hidden_dim"] ** -0.5),
+    )
+    last_norm = (
+        keras.layers.LayerNormalization if options["normalize_first"] else keras.layers.Identity
+    )
 
     def embed(ids):
         x = table(ids) * sizes["hidden_dim"] ** 0.5
@@ -121,9 +127,15 @@ def keras_nlp(data, size, batch_tokens, batches, dtype, xla):
     x, y, real = embed(source), embed(target), keras.ops.not_equal(source, 0)
     for _ in range(sizes["num_layers"]):
         x = keras_hub.layers.TransformerEncoder(**options)(x, padding_mask=real)
+    x = last_norm()(x)
     for _ in range(sizes["num_layers"]):
         y = keras_hub.layers.TransformerDecoder(**options)(y, x, encoder_padding_mask=real)
-    model = keras.Model((source, target), table(y, reverse=True))
+    return keras.Model((source, target), table(last_norm()(y), reverse=True))
+
+
+def keras_nlp(data, size, batch_tokens, batches, dtype, xla):
+    keras.config.set_dtype_policy(dtype)
+    model = keras_nlp_model(size, VOCABULARY)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=0)
     epochs, together = pace(dtype)
     model.compile(keras.optimizers.Adam(1e-4), loss, jit_compile=xla, steps_per_execution=together)

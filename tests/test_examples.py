@@ -42,7 +42,7 @@ def _corpus():
         ("tag.py --words 500 --epochs 1", "Held-out accuracy"),
         ("vision.py --epochs 1", "Held-out accuracy"),
         ("language_model.py --epochs 1", "result for [45] of 5"),
-        ("any_device.py pairs.tsv --epochs 1", "Trained on the CPU in float32"),
+        ("any_device.py pairs.tsv --epochs 1", "Trained on the CPU in (float32|mixed_bfloat16)"),
         ("g2p.py --words 300 --epochs 1 --out demo.keras", "says: telephone"),
     ],
 )

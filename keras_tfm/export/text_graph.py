@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tfm.backend import Tensor, write_at
-from keras_tfm.export import tries
 from keras_tfm.export.branches import seldom
 from keras_tfm.export.utf8 import character_lengths
+from keras_tfm.text import tries
 from keras_tfm.text.normalization import ESCAPED_MARK
 from keras_tfm.text.tokenizer import Tokenizer
 

@@ -67,7 +67,7 @@ def _error_of_scores(subject: Subject, got: Outputs) -> float:
 
     # The other signature must agree with `generate`, which ties in the tokenizers.
     if got.answers and subject.sides.rules:
-        _check_whole_texts(subject, ids, [row["text"] for row in got.answers])
+        scores = np.stack([scores, scores + _offsets_in_whole_texts(subject, ids, scores, got)])
     elif got.answers:
         name = "text" if subject.sides.writer else "output"
         answers = [row[name] for row in got.answers]
@@ -78,11 +78,21 @@ def _error_of_scores(subject: Subject, got: Outputs) -> float:
     return float(np.max(np.mean(np.abs(scores - live) * lengths ** (penalty - 1), axis=-1)))
 
 
-def _check_whole_texts(subject: Subject, ids: np.ndarray, answers: list[str]) -> None:
-    """The ids are those of the samples' sentences. A near-tie may change some texts."""
-    joined = subject.sample_sentences().joined(_written(subject, ids))
-    if not any(text == answer for (text, _), answer in zip(joined, answers, strict=True)):
+def _offsets_in_whole_texts(
+    subject: Subject, ids: np.ndarray, scores: np.ndarray, got: Outputs
+) -> np.ndarray:
+    """For each of the samples' sentences, how far its text's score is from the mean of theirs.
+
+    A near-tie may change some texts, whose scores then say nothing.
+    """
+    sentences, answers = subject.sample_sentences(), [row["text"] for row in got.answers]
+    joined, owners = sentences.joined(_written(subject, ids)), np.array(sentences.owners)
+    same = [text == answer for (text, _), answer in zip(joined, answers, strict=True)]
+    if not any(same):
         raise ExportError(f"The exported text signature gives {answers}, unlike its ids.")
+    return np.array(
+        [got.answers[n]["score"] - scores[owners == n].mean() if same[n] else 0 for n in owners]
+    )
 
 
 def _written(subject: Subject, ids: np.ndarray) -> Any:

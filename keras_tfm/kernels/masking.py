@@ -1,5 +1,9 @@
 """A softmax and a sequence from which masked positions are wholly gone."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
 import keras
 from keras import ops
 
@@ -10,6 +14,24 @@ from keras_tfm.kernels.fusion import fused_in_training
 MASKED_SCORE = -1e30
 
 
+_is_finite = contextvars.ContextVar("is_finite", default=False)
+
+
+@contextlib.contextmanager
+def finite_and_unread_padding() -> Iterator[None]:
+    """A scope in which masks are sums. LiteRT is slow to select, and XNNPACK cannot."""
+    token = _is_finite.set(True)
+    try:
+        yield
+    finally:
+        _is_finite.reset(token)
+
+
+def as_bias(allowed: Tensor) -> Tensor:
+    """What to add to scores in place of a mask."""
+    return (1 - ops.cast(allowed, "float32")) * MASKED_SCORE
+
+
 def wide(x: Tensor) -> Tensor:
     """`x` in at least float32."""
     return ops.cast(x, keras.backend.result_type(x.dtype, "float32"))
@@ -17,6 +39,8 @@ def wide(x: Tensor) -> Tensor:
 
 def softmax(scores: Tensor, allowed: Tensor | None) -> Tensor:
     """Over the last axis, and zero wherever `allowed` is False. It computes in float32."""
+    if allowed is not None and _is_finite.get():
+        return _softmax(scores + as_bias(allowed), None)
     return fused_in_training(_softmax, scores, allowed, gradient=_softmax_gradient)
 
 
@@ -36,7 +60,7 @@ def _softmax_gradient(upstream: Tensor, weights: Tensor) -> Tensor:
 
 def clear_padding(x: Tensor, real: Tensor | None) -> Tensor:
     """Zeroes padded positions: a NaN there would survive being multiplied by a zero weight."""
-    return x if real is None else fused_in_training(_zero_outside, x, real)
+    return x if real is None or _is_finite.get() else fused_in_training(_zero_outside, x, real)
 
 
 def _zero_outside(x: Tensor, real: Tensor) -> Tensor:

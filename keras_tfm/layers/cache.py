@@ -13,7 +13,7 @@ import numpy as np
 from keras import ops
 
 from keras_tfm.backend import Tensor, take_in_rows, write_at
-from keras_tfm.kernels.masking import MASKED_SCORE, clear_padding
+from keras_tfm.kernels.masking import MASKED_SCORE, as_bias, clear_padding
 
 
 class KeyValues(NamedTuple):
@@ -100,7 +100,7 @@ class Cache(NamedTuple):
 
         # A bias cannot hide every key, so a row that is all padding must read zeros.
         blocks = [block._replace(encoder=cleared(block.encoder)) for block in blocks]
-        return cls(tuple(blocks), ancestry, ops.expand_dims(_bias(real_source), (1, 2)))
+        return cls(tuple(blocks), ancestry, ops.expand_dims(as_bias(real_source), (1, 2)))
 
     @property
     def width(self) -> int:
@@ -117,7 +117,7 @@ class Cache(NamedTuple):
 
     def after_prompt(self, real: Tensor, positions: Tensor) -> "Cache":
         """For blocks that hold a prompt, which all hypotheses see, and have no more room."""
-        seen = ops.expand_dims(_bias(real), 1) + ops.zeros((1, self.width, 1), "float32")
+        seen = ops.expand_dims(as_bias(real), 1) + ops.zeros((1, self.width, 1), "float32")
         return self._replace(ancestry=seen, prompt_positions=positions)
 
     def slot_of(self, step: Tensor) -> Tensor:
@@ -173,7 +173,7 @@ class Cache(NamedTuple):
             encoder = _split(tensors["encoder_keys"], tensors["encoder_values"])
         earlier = ops.arange(tensors["keys"].shape[2], dtype="int32")[None, None] < step
         blocks = tuple(map(BlockCache, own, encoder))
-        return cls(blocks, _bias(earlier), tensors.get("encoder_bias", ()))
+        return cls(blocks, as_bias(earlier), tensors.get("encoder_bias", ()))
 
 
 def with_room(state: Any, steps: Tensor) -> Any:
@@ -181,10 +181,6 @@ def with_room(state: Any, steps: Tensor) -> Any:
     return keras.tree.traverse(
         lambda part: part.with_room(steps) if isinstance(part, Cache) else None, state
     )
-
-
-def _bias(allowed: Tensor) -> Tensor:
-    return ops.cast(ops.where(allowed, 0.0, MASKED_SCORE), "float32")
 
 
 def _extended(x: Tensor, more: Tensor, axis: int, value: float = 0) -> Tensor:

@@ -1,12 +1,13 @@
 """What `Transformer`, `EncoderDecoder` and `LanguageModel` share: all but their inputs."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import keras
 from keras import ops
 
-from keras_tfm.backend import Tensor
+from keras_tfm.backend import Tensor, is_for_interpreter
 from keras_tfm.backend.checks import check_tensors
 from keras_tfm.backend.forks import check_not_forked
 from keras_tfm.decoding.cached_decoder import CachedDecoder
@@ -14,6 +15,7 @@ from keras_tfm.decoding.driver import batch_size
 from keras_tfm.decoding.prompts import Prompt, right_aligned
 from keras_tfm.files import FORMAT_VERSION, check_format_version
 from keras_tfm.ids import as_array, real_decoder_inputs
+from keras_tfm.kernels.masking import finite_and_unread_padding
 from keras_tfm.layers.cache import Cache
 from keras_tfm.layers.composite import adapt, adaptations_of
 from keras_tfm.layers.lora import enable_lora
@@ -71,7 +73,9 @@ class StackModel(TokenTraining, Generative):
         return CachedDecoder(stack.blocks, stack.embed, stack.logits, bias)
 
     def start(self, source: Any, prompt: Prompt | None, width: int) -> Cache:
-        return self._start_from(self._remember(source), prompt, width)
+        is_lean = is_for_interpreter() and self.takes_padded_ids and self._is_plain
+        with finite_and_unread_padding() if is_lean else contextlib.nullcontext():
+            return self._start_from(self._remember(source), prompt, width)
 
     def _start_from(self, memory: Memory, prompt: Prompt | None, width: int) -> Cache:
         return self.decoder_step.start(batch_size(memory, prompt), width, 1, *memory, prompt)

@@ -44,6 +44,8 @@ class Monitor(keras.callbacks.Callback):
         self.interrupted = False
         self._first_step = checkpoint.step
         self._saved_at = time.monotonic()
+        self.step_seconds = 0.0  # without the first step, which compiles
+        self._began: float | None = None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -74,6 +76,11 @@ class Monitor(keras.callbacks.Callback):
         return self.checkpoint.step >= self.steps or self.checkpoint.stale_validations >= patience
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self.step_seconds += 0 if self._began is None else time.monotonic() - self._began
+        self._after(batch, logs)
+        self._began = time.monotonic()
+
+    def _after(self, batch: int, logs: Any) -> None:
         steps_done, within_step = divmod(batch + 1, self.plan.accumulate)
         if within_step:
             return

@@ -141,6 +141,9 @@ def complete(asked: Recipe, budget_tokens: float, given: Circumstances) -> Plan:
     has_samples = given.on_cpu and not r_drop and given.target_vocabulary_size >= 3 * samples
     is_large = given.parent_parameters > 30_000_000
     dropout = 0.0 if epochs < 7 else 0.1 if epochs < 25 else 0.15
+    overfits = epochs >= (40 if optimizer == "muon" else 80)  # Muon learns twice as much from one.
+    if overfits and not r_drop:
+        dropout = 0.2
     if epochs >= 25 and (width > 128 or pairs < 10_000):
         dropout = 0.25
     if pairs >= 100_000:
@@ -158,6 +161,6 @@ def complete(asked: Recipe, budget_tokens: float, given: Circumstances) -> Plan:
         validations=3 if is_large and given.on_cpu else 10,
         sampled_share=0.8 if epochs >= 25 else 0.0,
         rules="none",
-        two_way_share=0.4 if epochs >= 80 and not fine_tuning else 0.0,
+        two_way_share=0.4 if overfits and not fine_tuning else 0.0,
     )
     return dataclasses.replace(chosen, **asked.given())

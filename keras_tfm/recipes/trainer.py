@@ -204,5 +204,6 @@ class Trainer:
                 f"Saved step {checkpoint.step} in {path}. The same command, without --overwrite, "
                 "resumes."
             )
+        log.info("The steps took %.0f seconds.", monitor.step_seconds)
         judge.model.set_weights(checkpoint.best_weights)
         return judge

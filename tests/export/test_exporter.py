@@ -1,3 +1,4 @@
+import pickle
 import re
 import unicodedata
 from pathlib import Path
@@ -112,6 +113,23 @@ print(run(text=np.frombuffer(b"A dog runs.", np.uint8))["text"].tobytes().decode
         assert translate(phone_file, composed) == translate(phone_file, decomposed)
         assert translate(phone_file, b"A dog\xff") == translate(phone_file, "A dog\ufffd".encode())
 
+    def test_the_python_runner_gives_what_the_signature_does(self, phone_file):
+        runner, run = tfm.LiteTranslator(phone_file), open_interpreter(phone_file.read_bytes())
+        long = "A man, a woman, a dog, a cat, a boy, a girl and a horse walk in the park."
+        texts = [*TEXTS, *TYPED["en_de"], long, "", " \n", "a\0dog", "A dog runs. " * 20]
+        for text, (best,) in zip(texts, runner.candidates(texts), strict=True):
+            result = run.get_signature_runner("translate")(
+                text=np.frombuffer(text.encode(), "uint8")
+            )
+            assert best.text == result["text"].tobytes().decode()
+            assert best.score == pytest.approx(result["score"], abs=1e-5)
+            assert (1 if best.cut else 3 * best.moved) == result["status"]
+        assert pickle.loads(pickle.dumps(runner)).translate(TEXTS[:2]) == runner.translate(
+            TEXTS[:2]
+        )
+        with pytest.raises(ValueError, match=r"Text 1 is too long.*limit of 32"):
+            runner.translate(["Hi", "dog " * 40])
+
     def test_the_python_runner_and_the_command(self, phone_file):
         expected = [translate(phone_file, text.encode())[0] for text in TEXTS[:2]]
         assert tfm.LiteTranslator(phone_file).translate(TEXTS[:2] * 4) == expected * 4
@@ -123,7 +141,8 @@ print(run(text=np.frombuffer(b"A dog runs.", np.uint8))["text"].tobytes().decode
 @tensorflow_only
 def test_float32_litert_gives_the_live_text(en_de):
     en_de.export("m.tflite", beam_size=1)
-    assert tfm.LiteTranslator("m.tflite").translate(TEXTS) == en_de.translate(TEXTS, beam_size=1)
+    texts = [*TEXTS, *(f"A {x} sleeps." for x in ("dog", "cat", "man", "girl"))] * 3  # in batches
+    assert tfm.LiteTranslator("m.tflite").translate(texts) == en_de.translate(texts, beam_size=1)
 
 
 @tensorflow_only
@@ -182,8 +201,6 @@ def test_a_saved_model_on_ids_loads_with_tensorflow_alone():
 @tensorflow_only
 @pytest.mark.parametrize(("beam_size", "max_length"), [(1, 30), (3, 30), (3, 1)])
 def test_an_exported_cache_grows_for_a_long_output(beam_size, max_length):
-    from keras_tfm.runtime.interpreters import open_interpreter
-
     model, source = small_model(), np.array([[5, 3], [6, 3]], "int32")
     embedding, *others = model.get_weights()
     embedding[3] = 0  # never the likeliest

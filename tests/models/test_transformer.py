@@ -186,7 +186,7 @@ def test_it_trains_without_tensorflow():
 import sys; sys.modules.update(tensorflow=None, ai_edge_litert=None)
 import keras_tfm as tfm
 from keras_tfm import cli, presets
-presets.PRESETS["tiny"].update(num_layers=1, hidden_dim=16)
+presets.PRESETS["quick"].update(num_layers=1, hidden_dim=16)
 tfm.train([("one", "eins")], "m.keras", recipe=tfm.Recipe(steps=1))
 print(len(tfm.load_translator("m.keras").candidates("one", beam_size=1, max_length=4)))
 print(cli.main(["export", "m.keras", "m.tflite"]))

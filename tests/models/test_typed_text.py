@@ -67,7 +67,7 @@ def test_copying_needs_a_tokenizer_with_bytes():
 @pytest.mark.slow
 def test_train_learns_prints_and_saves_the_rules(monkeypatch, caplog):
     sizes = {"hidden_dim": 32, "num_layers": 1, "num_heads": 2, "intermediate_dim": 64}
-    monkeypatch.setitem(PRESETS, "tiny", sizes)
+    monkeypatch.setitem(PRESETS, "quick", sizes)
     caplog.set_level(logging.INFO, "keras_tfm")
     settings = {"r_drop": 0, "two_way_share": 0, "sampled_share": 0, "dropout": 0}
     recipe = tfm.Recipe(steps=500, learning_rate=0.01, **settings)

@@ -18,7 +18,7 @@ from keras_tfm.presets import PRESETS
 from keras_tfm.recipes import monitor, run, timing
 from keras_tfm.recipes.checkpoint import Checkpoint
 from keras_tfm.recipes.data import TrainingText
-from keras_tfm.recipes.recipe import complete
+from keras_tfm.recipes.recipe import Circumstances, complete
 from keras_tfm.recipes.validation import Figures, Validation
 from tests.helpers import ROOT, close
 
@@ -38,12 +38,14 @@ EVERYTHING_ON = {
     "accumulate": 2,
     "average": 0.9,
     "batch_tokens": 64,
+    "optimizer": "muon",
+    "softmax_samples": 32,
 }
 
 
 @pytest.fixture(autouse=True)
 def _small_and_quick(monkeypatch):
-    monkeypatch.setitem(PRESETS, "tiny", SMALL)
+    monkeypatch.setitem(PRESETS, "quick", SMALL)
 
 
 def train(out="m.keras", pairs=PAIRS, validation=(), options=None, **settings):
@@ -115,7 +117,7 @@ def test_a_run_that_starts_on_a_t4_scales_its_loss_and_can_end_elsewhere(monkeyp
             train(steps=160, dropout=0)
         assert Checkpoint.load(Path("m.keras.checkpoint")).variables[-1] >= 1024  # the scale
         assert train(steps=160, dropout=0).translate("two six") == "zwei sechs"
-    assert "the GPU (T4) in mixed_float16" in caplog.text and "the CPU in float32" in caplog.text
+    assert "the GPU (T4) in mixed_float16" in caplog.text and "Using the CPU" in caplog.text
 
 
 def test_divergence_keeps_the_last_good_checkpoint():
@@ -226,12 +228,27 @@ def test_held_out_sources_are_not_trained_on():
     assert 25 < len(held_out) < 75 and len(held_out | kept) == 1000 and not held_out & kept
 
 
+MULTI30K = Circumstances(29_000, 450_000, 8500, parent_parameters=0, on_cpu=True)
+
+
 def test_longer_runs_are_regularized_more():
-    short, long = (
-        complete(tfm.Recipe(), 29_000, 450_000, epochs * 450_000, False) for epochs in (2, 300)
-    )
-    assert (short.size, short.r_drop, short.dropout, short.batch_tokens) == ("tiny", 0, 0, 512)
+    short, long = (complete(tfm.Recipe(), epochs * 450_000, MULTI30K) for epochs in (2, 300))
+    assert (short.size, short.r_drop, short.dropout, short.batch_tokens) == ("quick", 0, 0, 1024)
     assert (long.size, long.r_drop, long.dropout, long.batch_tokens) == ("small", 1.25, 0.25, 4096)
+    assert (short.optimizer, short.softmax_samples, long.softmax_samples) == ("muon", 768, 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "optimizer", "samples"),
+    [
+        ({"on_cpu": False}, "adamw", 0),
+        ({"parent_parameters": 60_000_000}, "adamw", 1024),
+        ({"target_vocabulary_size": 400}, "muon", 0),
+    ],
+)
+def test_muon_and_sampling_are_chosen_only_where_they_pay(change, optimizer, samples):
+    plan = complete(tfm.Recipe(), 5e6, MULTI30K._replace(**change))
+    assert (plan.optimizer, plan.softmax_samples) == (optimizer, samples)
 
 
 @pytest.mark.slow
@@ -239,7 +256,7 @@ def test_ten_kills_change_nothing():
     pytest.importorskip("jax")  # which starts sooner
     script = (
         "import sys, keras_tfm as tfm; from tests.recipes import test_run as t; "
-        "t.PRESETS['tiny'] = t.SMALL\n"
+        "t.PRESETS['quick'] = t.SMALL\n"
         "t.train(sys.argv[1], steps=300, options={'save_seconds': 0}, **t.EVERYTHING_ON)"
     )
 

@@ -70,7 +70,7 @@ from keras_tfm import cli, presets
 from keras_tfm.backend import devices
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-presets.PRESETS["tiny"].update(num_layers=1, hidden_dim=16)
+presets.PRESETS["quick"].update(num_layers=1, hidden_dim=16)
 devices._has_tpu_kernels = lambda: True
 devices.visible_devices = lambda: devices.Devices("tpu")
 tf.distribute.cluster_resolver.TPUClusterResolver.connect = print

@@ -107,3 +107,35 @@ def piece_bytes(model: schema.ModelProto) -> tuple[np.ndarray, np.ndarray]:
             texts.append(model.trainer_spec.unk_surface.encode() if p.type == p.UNKNOWN else b"")
     starts = np.cumsum([0, *map(len, texts)]).astype("int32")
     return np.frombuffer(b"".join(texts), "uint8"), starts
+
+
+def taken_apart(proto: bytes) -> dict[str, bytes]:
+    """A model as the large arrays that a graph holds too, and a `rest`."""
+    model = parse(proto)
+    pieces, starts = piece_bytes(model)
+    arrays = {"pieces": pieces, "starts": starts}
+    arrays["scores"] = np.array([p.score for p in model.pieces], "float32")
+    for piece in (p for p in model.pieces if p.type == p.NORMAL):
+        piece.Clear()
+    if blob := model.normalizer_spec.precompiled_charsmap:
+        trie, arrays["results"] = rewriting(blob)
+        arrays["units"] = trie.units[: trie.dead]
+        model.normalizer_spec.ClearField("precompiled_charsmap")
+    return {name: x.tobytes() for name, x in arrays.items()} | {"rest": model.SerializeToString()}
+
+
+def put_together(parts: dict[str, bytes]) -> bytes:
+    """The inverse of `taken_apart`."""
+    model, starts = parse(parts["rest"]), np.frombuffer(parts["starts"], "int32").tolist()
+    for id_, score in enumerate(np.frombuffer(parts["scores"], "float32").tolist()):
+        if not (piece := model.pieces[id_]).piece:
+            text = parts["pieces"][starts[id_] : starts[id_ + 1]]
+            piece.piece = text.replace(bytes([SOFT_SPACE]), SPACE_MARK.encode()).decode()
+            piece.score = score
+    if "units" in parts:
+        packed = np.frombuffer(parts["units"], "int32").astype("int64")
+        edges = (packed >> 9 ^ np.arange(len(packed))) << 10 | packed & 511
+        units = np.where(packed < 0, (-1 - packed) // 64 + 2**31, edges).astype("<u4").tobytes()
+        blob = len(units).to_bytes(4, "little") + units + parts["results"]
+        model.normalizer_spec.precompiled_charsmap = blob
+    return model.SerializeToString()
