@@ -25,6 +25,11 @@ web: $(VENV)/.installed
 
 # Where page faults are dear, as in some virtual machines, keeping freed memory halves the time.
 test: export GLIBC_TUNABLES ?= glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000:glibc.malloc.arena_max=1
+# The workers fill the cores, and the tests' programs take longer to optimize than to run.
+test: export OMP_NUM_THREADS ?= 1
+test: export TF_NUM_INTRAOP_THREADS ?= 1
+test: export TF_NUM_INTEROP_THREADS ?= 1
+test: export XLA_FLAGS ?= --xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true
 test: $(VENV)/.installed
 	$(VENV)/bin/pytest --quiet --numprocesses $(WORKERS) --dist loadgroup $(TESTS)
 
