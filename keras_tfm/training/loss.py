@@ -144,7 +144,8 @@ class TokenLoss(keras.losses.Loss):
         return self._reduce(self.call(labels, logits), labels, sample_weight)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        if (deferred := _deferred.get()) is None:
+        deferred = _deferred.get()
+        if deferred is None:
             return cross_entropy(y_true, y_pred, self.pad_id, self.label_smoothing)
         logits, samples = deferred
         ids, real, in_range = _ids_of(y_true, logits.table.shape[0], self.pad_id)
