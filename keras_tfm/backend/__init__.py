@@ -80,17 +80,21 @@ _runtime: contextvars.ContextVar[Runtime] = contextvars.ContextVar("runtime", de
 
 
 @contextlib.contextmanager
-def tracing_for(runtime: Runtime) -> Iterator[None]:
+def tracing_for(target: Runtime) -> Iterator[None]:
     """A "portable" graph lacks XLA's in-place update. LiteRT's "interpreter" pays for each op."""
-    token = _runtime.set(runtime)
+    token = _runtime.set(target)
     try:
         yield
     finally:
         _runtime.reset(token)
 
 
+def runtime() -> Runtime:
+    return _runtime.get()
+
+
 def is_for_interpreter() -> bool:
-    return _runtime.get() == "interpreter"
+    return runtime() == "interpreter"
 
 
 def take_rows(table: Tensor, ids: Tensor) -> Tensor:
@@ -110,16 +114,3 @@ def take_in_rows(x: Tensor, choices: Tensor) -> Tensor:
     # One flat gather: take_along_axis would broadcast the indices to the size of the result.
     offsets = ops.expand_dims(ops.arange(batch, dtype="int32") * count, 1)
     return ops.take(ops.reshape(x, (batch * count, *rest)), offsets + choices, axis=0)
-
-
-def write_at(x: Tensor, start: Tensor, new: Tensor, axis: int) -> Tensor:
-    """`x` with `new` in its place along `axis`, from `start` on."""
-    if _runtime.get() == "portable":
-        offsets = ops.arange(ops.shape(x)[axis], dtype="int32") - start
-        nearest = ops.clip(offsets, 0, new.shape[axis] - 1)
-        spread = new if new.shape[axis] == 1 else ops.take(new, nearest, axis=axis)
-        inside = ops.reshape(ops.equal(offsets, nearest), (-1, *[1] * (len(x.shape) - axis - 1)))
-        return ops.where(inside, spread, x)
-    if NAME == "torch":
-        start = int(start)  # Keras slices for plain integers, and scatters otherwise
-    return ops.slice_update(x, [start if i == axis else 0 for i in range(len(x.shape))], new)

@@ -17,23 +17,33 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
 _MB = 2**20
 
 
-@functools.cache
-def operations_a_second(dtype: str) -> float:
-    """In the backend's matrix product, at best."""
+def _seconds_for_a_product(dtype: str) -> float:
     x, y = ops.ones((_ROWS, _INNER), dtype), ops.ones((_INNER, _COLUMNS), dtype)
-    times: list[float] = []
-    while len(times) < 2 or (len(times) < 30 and sum(times[1:]) < 0.1):
-        start = time.perf_counter()
-        float(ops.matmul(x, y)[0, 0])
-        times.append(time.perf_counter() - start)
-    return 2 * _ROWS * _INNER * _COLUMNS / min(times)
+    start = time.perf_counter()
+    float(ops.matmul(x, y)[0, 0])
+    return time.perf_counter() - start
+
+
+@functools.cache
+def _best_seconds(*dtypes: str) -> list[float]:
+    """They take turns, since a shared machine's speed can halve from one moment to the next."""
+    rounds: list[list[float]] = []
+    while len(rounds) < 2 or (len(rounds) < 60 and sum(map(sum, rounds[1:])) < 0.5):
+        rounds.append(list(map(_seconds_for_a_product, dtypes)))
+    return list(map(min, zip(*rounds, strict=True)))
+
+
+def operations_a_second() -> float:
+    """In the backend's float32 matrix product, at best."""
+    return 2 * _ROWS * _INNER * _COLUMNS / _best_seconds("float32")[0]
 
 
 def gains_from_bfloat16() -> bool:
     """A processor without it emulates it, many times slower. Only oneDNN's use of it has paid."""
     if backend.NAME != "tensorflow":
         return False
-    return operations_a_second("bfloat16") > _LEAST_GAIN * operations_a_second("float32")
+    narrow, wide = _best_seconds("bfloat16", "float32")
+    return wide > _LEAST_GAIN * narrow
 
 
 @contextlib.contextmanager

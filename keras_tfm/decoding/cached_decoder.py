@@ -6,8 +6,9 @@ from typing import Any
 
 from keras import ops
 
-from keras_tfm.backend import Tensor, write_at
+from keras_tfm.backend import Tensor
 from keras_tfm.backend.checks import check_sequence_shape, check_tensors
+from keras_tfm.backend.loops import while_loop, write_at
 from keras_tfm.checks import check_count
 from keras_tfm.decoding.prompts import Prompt, right_aligned
 from keras_tfm.kernels.masking import clear_padding
@@ -123,7 +124,7 @@ class CachedDecoder:
 
         first, future = ops.convert_to_tensor(0, "int32"), ops.zeros((batch, steps, features))
         start = first, values[:, -1, None], future, cache
-        return ops.while_loop(lambda index, *_: index < steps, advance, start)[2]
+        return while_loop(lambda index, *_: index < steps, advance, start)[2]
 
     def _read(self, prompt: Prompt, cache: Cache) -> Cache:
         positions = positions_after_padding(prompt.mask, extra=1)

@@ -11,6 +11,7 @@ import keras
 from keras import ops
 
 from keras_tfm.backend import Tensor
+from keras_tfm.backend.loops import Loop, while_loop
 from keras_tfm.decoding.draws import uniform_draws
 from keras_tfm.decoding.interface import Decodable
 from keras_tfm.decoding.options import SearchOptions
@@ -45,10 +46,10 @@ class Driver:
         tokens = ops.zeros_like(progress.frontier.tokens) + last
         return progress._replace(frontier=progress.frontier._replace(tokens=tokens))
 
-    def stage(self, progress: Progress, room: Tensor) -> Progress:
+    def stage(self, progress: Progress, room: Tensor, loop: Loop = while_loop) -> Progress:
         """Goes on until every row has ended, or `room` steps have been taken in all."""
         progress = progress._replace(state=self.model.with_room(progress.state, room))
-        return proceed(self.model.step, progress, self.strategy, room, self.model.special_ids)
+        return proceed(self.model.step, progress, self.strategy, room, self.model.special_ids, loop)
 
     def result(self, progress: Progress) -> Hypotheses:
         return self.strategy.result(progress.frontier, progress.notes)

@@ -7,7 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_tfm.backend import Tensor, to_numpy
+from keras_tfm.backend import COMPILES, Tensor, to_numpy
+from keras_tfm.backend.loops import Loop, ReplayedLoop, while_loop
 from keras_tfm.backend.programs import Programs
 from keras_tfm.decoding.batching import IdRows, Rows, batches, bucket, run_all
 from keras_tfm.decoding.driver import Driver
@@ -46,7 +47,8 @@ class Generator:
             return min(room, options.max_length)
 
         def run_stage(rows: np.ndarray, room: int, inputs: Any) -> None:
-            stage = _Stage(self.model, options, room, isinstance(inputs[0], Progress))
+            loop = ReplayedLoop() if self.model.steps_purely and not COMPILES else while_loop
+            stage = _Stage(self.model, options, room, isinstance(inputs[0], Progress), loop)
             numbers = rows.astype("int32") if options.samples else None
             part, progress = self.programs.run(stage.name, stage, seed, numbers, *inputs)
             for whole, values in zip(found, part, strict=True):
@@ -88,12 +90,16 @@ class Generator:
 
 @dataclasses.dataclass(frozen=True)
 class _Stage:
-    """What is compiled. It begins on a source and a prompt, or resumes some rows of a search."""
+    """What is compiled. It begins on a source and a prompt, or resumes some rows of a search.
+
+    A program has one set of shapes, and keeps the stage that it was made from, with its `loop`.
+    """
 
     model: Decodable
     options: SearchOptions
     room: int
     resumes: bool
+    loop: Loop
 
     @property
     def name(self) -> tuple[SearchOptions, int, bool]:
@@ -102,7 +108,7 @@ class _Stage:
     def __call__(self, seed: Tensor, rows: Tensor, *inputs: Any) -> tuple[Hypotheses, Any]:
         driver = Driver.of(self.model, self.options, seed, rows)
         start = _rows_of(*inputs) if self.resumes else driver.begin(*inputs)
-        end = driver.stage(start, self.room)
+        end = driver.stage(start, self.room, self.loop)
         return driver.result(end), end if self.room < self.options.max_length else ()
 
 

@@ -38,6 +38,11 @@ class Decodable:
             return False
         return tuple(spec.shape[1:]) == (None,) and "int" in spec.dtype
 
+    @property
+    def steps_purely(self) -> bool:
+        """Whether `step` is known to do the same operations whenever its shapes are the same."""
+        return False
+
     def start(self, source: Any, prompt: Prompt | None, width: int) -> Any:
         """Encodes the source, reads the prompt, and gives the state of `width` hypotheses a row."""
         raise NotImplementedError(f"{type(self).__name__} must define `start`.")

@@ -68,6 +68,11 @@ class SearchOptions:
         check_settings(self)
         if self.samples and self.beam_size > 1:
             raise ValueError(f"Sampling needs `beam_size=1`; got {self.beam_size}.")
+        if self.min_length > self.max_length:
+            raise ValueError(
+                f"`min_length` must be at most `max_length`, {self.max_length}; "
+                f"got {self.min_length}."
+            )
         if self.beam_size * self.max_length > MAX_SLOTS:
             raise ValueError(
                 f"`beam_size` times `max_length` must be at most {MAX_SLOTS:,}; "

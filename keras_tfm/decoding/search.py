@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_tfm.backend import Tensor, take_in_rows
+from keras_tfm.backend.loops import Loop, while_loop
 from keras_tfm.ids import DEFAULT_IDS, SpecialIds
 from keras_tfm.layers.cache import with_room
 
@@ -121,6 +122,7 @@ def proceed(
     strategy: Strategy,
     until: Tensor,
     special_ids: SpecialIds,
+    loop: Loop = while_loop,
 ) -> Progress:
     """Goes on until every row has ended, or `until` steps have been taken in all."""
 
@@ -138,7 +140,7 @@ def proceed(
         logits, state = ops.cast(result[0], "float32"), result[1]
         return index + 1, *strategy.advance(frontier, notes, logits, index, special_ids), state
 
-    return Progress(*ops.while_loop(unfinished, advance, tuple(progress)))
+    return Progress(*loop(unfinished, advance, tuple(progress)))
 
 
 def pick(x: Tensor, choices: Tensor) -> Tensor:

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from keras import ops
 
-from keras_tfm.backend import Tensor, write_at
+from keras_tfm.backend import Tensor
+from keras_tfm.backend.loops import write_at
 from keras_tfm.checks import check_count, check_positive
 from keras_tfm.decoding.bans import NO_BANS, Bans
+from keras_tfm.decoding.nucleus import nucleus
 from keras_tfm.decoding.options import SearchOptions, check_beam_size, check_penalty, check_share
 from keras_tfm.decoding.search import IMPOSSIBLE, Frontier, Hypotheses, pick
 from keras_tfm.ids import SpecialIds
@@ -161,6 +163,21 @@ class Sample(Greedy):
         if self.top_p is not None:
             check_share("top_p", self.top_p)
 
+    def start(self, frontier: Frontier) -> tuple[Tensor, Tensor]:
+        """The draws are among the notes, so that one traced loop serves every seed."""
+        return super().start(frontier), ops.cast(self.draws, "float32")
+
+    def advance(
+        self, frontier: Frontier, notes: Tensor, logits: Tensor, index: Tensor, special: SpecialIds
+    ) -> tuple[Frontier, Tensor]:
+        lengths, draws = notes
+        drawing = replace(self, draws=draws)
+        frontier, lengths = Greedy.advance(drawing, frontier, lengths, logits, index, special)
+        return frontier, (lengths, draws)
+
+    def result(self, frontier: Frontier, notes: Tensor) -> Hypotheses:
+        return super().result(frontier, notes[0])
+
     def choose(
         self, logits: Tensor, bias: Tensor | None, index: Tensor, special: SpecialIds
     ) -> tuple[Tensor, Tensor]:
@@ -170,16 +187,16 @@ class Sample(Greedy):
         banned = -1 if special.pad == special.end else special.pad
         values = ops.where(ops.equal(tokens, banned), IMPOSSIBLE, log_probs)
         values = values if bias is None else values + bias[:, 0]
-        if self.top_k or self.top_p:
-            values, tokens = ops.top_k(values, min(self.top_k or size, size))
+        if self.top_k:
+            values, tokens = ops.top_k(values, min(self.top_k, size))
         peak = ops.max(values, axis=-1, keepdims=True)
         shares = ops.softmax((values - peak) / max(self.temperature, 1e-6))
         if self.top_p:
-            shares = ops.where(ops.cumsum(shares, axis=-1) - shares < self.top_p, shares, 0)
+            shares = nucleus(shares, self.top_p)
 
         # Inverts the distribution function. Rounding must not select a token with no share.
         reach = ops.cumsum(shares, axis=-1)
-        draw = ops.expand_dims(ops.take(ops.cast(self.draws, "float32"), index, axis=1), 1)
+        draw = ops.expand_dims(ops.take(self.draws, index, axis=1), 1)
         passed = ops.logical_and(reach - shares <= draw * reach[:, -1:], shares > 0)
         ranks = ops.arange(values.shape[-1], dtype="int32")
         chosen = ops.max(ops.where(passed, ranks, 0), axis=-1, keepdims=True)

@@ -7,7 +7,8 @@ works on all positions at once, and loops run over a trie's depth or a text's to
 import numpy as np
 import tensorflow as tf
 
-from keras_tfm.backend import Tensor, write_at
+from keras_tfm.backend import Tensor
+from keras_tfm.backend.loops import write_at
 from keras_tfm.export.branches import seldom
 from keras_tfm.export.utf8 import character_lengths
 from keras_tfm.text import tries

@@ -12,7 +12,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_tfm.backend import Tensor, take_in_rows, write_at
+from keras_tfm.backend import Tensor, take_in_rows
+from keras_tfm.backend.loops import write_at
 from keras_tfm.kernels.masking import MASKED_SCORE, as_bias, clear_padding
 
 

@@ -80,6 +80,10 @@ class StackModel(TokenTraining, Generative):
     def _start_from(self, memory: Memory, prompt: Prompt | None, width: int) -> Cache:
         return self.decoder_step.start(batch_size(memory, prompt), width, 1, *memory, prompt)
 
+    @property
+    def steps_purely(self) -> bool:
+        return self._is_plain
+
     def step(
         self, tokens: Tensor, parents: Tensor, index: Tensor, state: Cache
     ) -> tuple[Tensor, Cache]:

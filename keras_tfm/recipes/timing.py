@@ -48,7 +48,7 @@ def recipe_until(trainer: Trainer, asked: Recipe, deadline: float) -> Plan:
 def _guessed_speed(trainer: Trainer) -> float:
     """Tokens a second: good enough to pick the batch size, and often the rest."""
     given = trainer.circumstances
-    operations = operations_a_second("float32") if given.on_cpu else 7e12
+    operations = operations_a_second() if given.on_cpu else 7e12
     return operations / (6 * (given.parent_parameters or _USUAL_PARAMETERS))
 
 

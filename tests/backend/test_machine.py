@@ -1,5 +1,6 @@
 """The choice of devices, precision and threads, on machines that are only described."""
 
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 import keras_tfm as tfm
 from keras_tfm import cores
-from keras_tfm.backend import devices, machine
+from keras_tfm.backend import devices, machine, processor
 from tests.helpers import BACKEND
 
 pytestmark = pytest.mark.portable
@@ -96,3 +97,16 @@ def test_threads_follow_the_affinity_and_the_quota(quota, expected, monkeypatch)
     monkeypatch.setattr(os, "cpu_count", lambda: 96)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
     assert cores.usable_cores() == expected
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="Only there is bfloat16 measured.")
+@pytest.mark.parametrize(("narrow", "gains"), [(0.6, True), (0.9, False), (20, False)])
+def test_a_slow_spell_does_not_decide_the_precision(monkeypatch, narrow, gains):
+    calls = itertools.count()
+
+    def seconds(dtype):
+        return 0.002 * (narrow if dtype == "bfloat16" else 1) * (2 if next(calls) < 40 else 1)
+
+    monkeypatch.setattr(processor, "_seconds_for_a_product", seconds)
+    monkeypatch.setattr(processor, "_best_seconds", processor._best_seconds.__wrapped__)
+    assert processor.gains_from_bfloat16() == gains

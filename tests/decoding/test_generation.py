@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -5,10 +6,18 @@ import numpy as np
 import pytest
 
 import keras_tfm as tfm
-from keras_tfm.backend import programs
+from keras_tfm.backend import loops, programs
 from keras_tfm.decoding import generator
 from tests import reference
-from tests.helpers import array, close, jiggle, random_pairs, small_model
+from tests.helpers import (
+    BACKEND,
+    array,
+    close,
+    jiggle,
+    random_pairs,
+    small_language_model,
+    small_model,
+)
 
 pytestmark = pytest.mark.portable
 
@@ -144,8 +153,46 @@ def test_eight_threads_agree(model, sources):
         ([[5]], {"beam_size": 2, "top_k": 2}, "Sampling"),
         ([[5]], {"temperature": -1}, "temperature"),
         ([[5]], {"top_p": 0}, "top_p"),
+        ([[5]], {"min_length": 9, "max_length": 8}, "min_length"),
     ],
 )
 def test_bad_requests(model, ids, options, message):
     with pytest.raises(ValueError, match=message):
         model.generate(ids, **options)
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="The other backends compile the loop.")
+@pytest.mark.parametrize(
+    ("variant", "options"),
+    [
+        ({"attention": {"rotary_wavelength": 100}}, {"top_p": 0.9}),
+        ({"positions": "relative"}, {"beam_size": 2, "no_repeat_ngram_size": 2, "min_length": 4}),
+    ],
+)
+def test_a_traced_loop_follows_new_sources_seeds_and_weights(variant, options, monkeypatch):
+    traced, eager = small_model(**variant), small_model(**variant)
+    options = options | {"max_length": 8, "return_scores": True}
+    monkeypatch.setattr(loops, "_STEPS_BEFORE_TRACING", 1)
+    traced.generate([[5, 6, 3]], seed=1, **options)
+    monkeypatch.setattr(loops, "_STEPS_BEFORE_TRACING", 0)  # which is never
+    expected, scores = eager.generate([[9, 4, 8, 3]], seed=2, **options)
+    traced.set_weights(eager.get_weights())
+    monkeypatch.setattr(tfm.CachedDecoder, "__call__", None)
+    found = traced.generate([[9, 4, 8, 3]], seed=2, **options)
+    assert (found[0] == expected).all()
+    close(found[1], scores)
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="Only JAX shows what it compiled.")
+def test_one_row_updates_its_cache_in_place():
+    import jax
+
+    model = small_language_model()
+
+    def search():
+        state = model.decoder_step.start(1, 1, 37)
+        return tfm.search(model.decoder_step, state, tfm.Greedy(), batch_size=1, max_length=37)
+
+    program = jax.jit(search).lower().compile().as_text()
+    updates = re.findall(r"f32\[[\d,]*37[\d,]*\]\S* dynamic-update-slice\(", program)
+    assert len(updates) == 2 * len(model.decoder_step.blocks) + 1  # keys, values and ancestry
