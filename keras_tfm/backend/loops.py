@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from keras_tfm import backend
-from keras_tfm.backend import Tensor
+from keras_tfm.backend import Shape, Tensor
 
 Loop = Callable[[Callable[..., Tensor], Callable[..., Any], Any], Any]
 
@@ -38,7 +38,7 @@ def _has_lone_batch(x: Tensor) -> bool:
     A cache must then be written and carried without that axis. Otherwise each of its two shapes
     gets an update of its own, and neither is in place.
     """
-    shape = getattr(x, "shape", ())
+    shape: Shape = getattr(x, "shape", ())
     return backend.COMPILES and backend.runtime() == "live" and len(shape) == 4 and shape[0] == 1
 
 
@@ -76,7 +76,7 @@ class ReplayedLoop:
             state = body(*keras.tree.pack_sequence_as(start, leaves))
             return cond(*state), *keras.tree.flatten(state)
 
-        goes_on, *leaves = cond(*start), *keras.tree.flatten(start)
+        goes_on, leaves = cond(*start), keras.tree.flatten(start)
         while goes_on:
             self._steps += 1
             if self._steps == _STEPS_BEFORE_TRACING:

@@ -1,4 +1,4 @@
-"""The one place that picks an attention kernel: flash, blocks of queries, or the equation."""
+"""The one place that picks an attention kernel: a backend's, blocks of queries, or the equation."""
 
 import contextlib
 import contextvars
@@ -12,8 +12,10 @@ from keras_tfm.kernels.blockwise import attend_blockwise
 from keras_tfm.kernels.flash import attend_flash, has_flash_kernel, needs_square
 from keras_tfm.kernels.fusion import either
 from keras_tfm.kernels.operands import Operands
+from keras_tfm.kernels.torch_attention import attend_with_torch, has_torch_kernel
 
 _FLASH_FROM = 512**2
+_TORCH_KERNEL_FROM = 128**2
 # A CPU gains as soon as the scores outgrow its cache; an accelerator only saves memory.
 _BLOCKWISE_FROM = {"cpu": 1024**2, "accelerator": 4096**2}
 
@@ -43,6 +45,8 @@ def compute(
         is_huge = ops.cast(queries, "float32") * ops.cast(keys, "float32") >= huge
         return either(is_huge, attend_blockwise, lambda x: equation(*x)[0], operands), None
 
+    if queries * keys >= _TORCH_KERNEL_FROM and has_torch_kernel(devices, operands):
+        return attend_with_torch(operands), None
     is_huge = queries * keys >= huge
     may_flash = queries * keys >= _FLASH_FROM and not (is_huge and needs_square(operands))
     if may_flash and has_flash_kernel(devices, operands):

@@ -127,6 +127,14 @@ class AttentionMask(NamedTuple):
     def is_at_most_causal(self) -> bool:
         return all(part is None for part in self[:-1])
 
+    @property
+    def is_at_most_padding(self) -> bool:
+        return all(part is None for part in self[2:])
+
+    def for_every_query(self) -> "AttentionMask":
+        """The mask as if no query were padding. Padding alone is then one row, and no square."""
+        return self._replace(real_queries=None)
+
     def keys_in_use(self) -> Tensor | None:
         """`[batch, keys]`: False for padding, also where only `explicit` marks it."""
         if self.explicit is None:

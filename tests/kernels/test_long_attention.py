@@ -5,7 +5,7 @@ from keras import ops
 
 import keras_tfm as tfm
 from keras_tfm.backend.devices import Devices, has_accelerator
-from keras_tfm.kernels import choice
+from keras_tfm.kernels import choice, torch_attention
 from keras_tfm.kernels.blockwise import attend_blockwise
 from keras_tfm.kernels.dropout import Dropout
 from keras_tfm.kernels.operands import Operands
@@ -25,6 +25,7 @@ def masks(kind, queries, keys):
         "none": {},
         "causal": {"use_causal_mask": True},
         "padded": {"use_causal_mask": True, "value_mask": padding},
+        "both sides": {"value_mask": padding, "query_mask": normal(2, queries) > 0},
         "packed": {name: np.stack([ids, ids // 2]) for name, ids in segments.items()},
         "explicit": {"attention_mask": normal(2, queries, keys) > 0},
     }[kind]
@@ -51,6 +52,7 @@ def assert_like_the_plain_path(layer, inputs, options, tolerance):
 @pytest.fixture
 def always_blockwise(monkeypatch):
     monkeypatch.setattr(choice, "_FLASH_FROM", 0)
+    monkeypatch.setattr(choice, "_TORCH_KERNEL_FROM", np.inf)
     monkeypatch.setattr(choice, "_BLOCKWISE_FROM", {"cpu": 0, "accelerator": 0})
 
 
@@ -71,6 +73,22 @@ def test_blocks_match_the_plain_path(kind, queries, keys):
     assert_like_the_plain_path(
         tfm.ScaledDotProductAttention(), inputs, masks(kind, queries, keys), 2e-5
     )
+
+
+@pytest.mark.skipif(BACKEND != "torch" or has_accelerator(), reason="is for torch on a CPU")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("mixed_bfloat16", 0.04)])
+@pytest.mark.parametrize("kind", ["none", "causal", "padded", "both sides", "packed", "explicit"])
+@pytest.mark.parametrize(("queries", "keys"), [(150, 150), (140, 200), (200, 90)])
+def test_torchs_kernel_matches_the_plain_path(kind, queries, keys, dtype, tolerance, monkeypatch):
+    import torch
+
+    monkeypatch.setattr(torch_attention, "_CAUSAL_SPAN", 64)
+    inputs = normal(2, 2, queries, 8), normal(2, 2, keys, 8), normal(2, 2, keys, 8)
+    layer, options = tfm.ScaledDotProductAttention(dtype=dtype), masks(kind, queries, keys)
+    assert_like_the_plain_path(layer, inputs, options, tolerance)
+    with torch.profiler.profile() as profile:
+        layer(*inputs, **options)
+    assert any("flash_attention" in event.name for event in profile.events())
 
 
 @pytest.mark.usefixtures("always_blockwise")
