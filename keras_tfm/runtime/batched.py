@@ -13,7 +13,7 @@ from keras_tfm.text.translation import Translation
 from keras_tfm.text.typed.translating import Candidates, by_sentence
 
 _HYPOTHESES_IN_A_BATCH = 32
-_ROWS_OF_A_SMALL_MODEL = 12
+_ROWS_OF_A_SMALL_MODEL = 8
 _TOKENS_IN_A_BATCH = 2048
 
 
