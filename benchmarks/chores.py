@@ -45,6 +45,7 @@ def time_everything(data):
     import keras_tfm as tfm
 
     translator = timed("Load `tiny`", lambda: tfm.load_translator(MODEL))
+    timed("Its first `translate`", lambda: translator.translate("A dog runs."))
     timed("Save `tiny`", lambda: translator.save("tiny.keras"))
     tokenizer = translator.tokenizer
     base = timed(

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import chores
@@ -14,7 +15,7 @@ from harness import MODEL, Contestant, contest
 
 HERE = Path(__file__).parent
 SUITES = (
-    *("quality", "tiny", "base", "first-epoch", "layers"),
+    *("quality", "tiny", "base", "first-epoch", "losses", "layers"),
     *("phone", "t5", "browser", "live", "prompts", "chores"),
 )
 PEERS = (
@@ -63,18 +64,43 @@ def training(args, size, batches, peers):
     contest(title, "Tokens/s", contestants, args.rounds, together=gpu)
 
 
-def exported(folder, beam_size, t5=False):
-    path = f"{folder}/beam{beam_size}.tflite"
-    model = [T5, path, "--prefix", T5_PREFIX] if t5 else [MODEL, path]
-    options = ["--quantize", "int8", "--beam-size", str(beam_size)]
-    subprocess.run([sys.executable, "-m", "keras_tfm", "export", *model, *options], check=True)
-    return path
+def losses(args):
+    for backend in ("tensorflow", "torch"):
+        contestants = [
+            Contestant(
+                f"{name}, {size:,} ids",
+                "losses.stepping",
+                {"loss": loss, "vocabulary_size": size},
+                backend,
+            )
+            for name, loss, size in (
+                ("`TokenLoss`", "exact", 64_000),
+                ("Keras's loss", "keras", 64_000),
+                ("`SampledTokenLoss`", "sampled", 64_000),
+                ("`TokenLoss`", "exact", 6400),
+            )
+        ]
+        contest(f"A step of `tiny` on {backend}", "Tokens/s", contestants, args.rounds)
+
+
+def exported(folder, t5=False):
+    """The int8 file for each beam size."""
+
+    def export(beam_size):
+        path = f"{folder}/beam{beam_size}.tflite"
+        model = [T5, path, "--prefix", T5_PREFIX] if t5 else [MODEL, path]
+        options = ["--quantize", "int8", "--beam-size", str(beam_size)]
+        subprocess.run([sys.executable, "-m", "keras_tfm", "export", *model, *options], check=True)
+        return beam_size, path
+
+    with ThreadPoolExecutor() as pool:
+        return dict(pool.map(export, (1, 4)))
 
 
 def browser(args):
     with tempfile.TemporaryDirectory() as folder:
-        for beam_size in (1, 4):
-            shared = {"data": args.data, "sentences": 200, "path": exported(folder, beam_size)}
+        for beam_size, path in exported(folder).items():
+            shared = {"data": args.data, "sentences": 200, "path": path}
             contestants = [
                 Contestant("Chromium, WebAssembly", "browser.in_chromium", shared),
                 Contestant("The desktop runtime", "decoding.signature", shared | {"at_once": 1}),
@@ -83,10 +109,9 @@ def browser(args):
 
 
 def phone(args, t5=False):
-    few, many = (32, 256) if t5 else (500, 1000)
+    few, many = (16, 128) if t5 else (200, 1000)
     with tempfile.TemporaryDirectory() as folder:
-        for beam_size in (1, 4):
-            path = exported(folder, beam_size, t5)
+        for beam_size, path in exported(folder, t5).items():
             for sentences, at_once in ((few, 1), (many, many)):
                 shared = {"data": args.data, "sentences": sentences, "at_once": at_once}
                 ours, peer = shared | {"path": path}, shared | {"beam_size": beam_size, "t5": t5}
@@ -106,6 +131,7 @@ def live(args):
         contestants = [
             Contestant("keras-tfm, TensorFlow", "decoding.live", shared),
             Contestant("keras-tfm, JAX", "decoding.live", shared, "jax"),
+            Contestant("keras-tfm, torch", "decoding.live", shared, "torch"),
             Contestant("keras-hub BART, TensorFlow", "decoding.keras_hub_bart", shared),
             Contestant("keras-hub BART, JAX", "decoding.keras_hub_bart", shared, "jax"),
         ]
@@ -122,7 +148,7 @@ def prompts(args):
         Contestant("A forward pass with XLA", "prompts.forward_pass", shared | {"xla": True}),
     ]
     contest("A prompt of 512 tokens", "Prompts/s", contestants, args.rounds)
-    for rows, prompt, steps in ((1, 16, 64), (1, 512, 32), (16, 16, 64)):
+    for rows, prompt, steps in ((1, 16, 250), (1, 512, 32), (16, 16, 64)):
         shared = {"rows": rows, "prompt": prompt, "steps": steps}
         contestants = [
             Contestant("keras-tfm, TensorFlow", "prompts.generating", shared),
@@ -176,6 +202,7 @@ def main():
         "browser": lambda: browser(args),
         "live": lambda: live(args),
         "prompts": lambda: prompts(args),
+        "losses": lambda: losses(args),
         "layers": layers,
         "chores": lambda: chores.main(args.data),
     }

@@ -18,7 +18,8 @@ def nucleus(shares: Tensor, mass: float) -> Tensor:
         return ops.where(shares >= least, shares, 0)
 
     def narrowed(_: Tensor, bounds: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        middle = ops.sqrt(bounds[0] * bounds[1])
+        square = bounds[0] * bounds[1]
+        middle = square * ops.rsqrt(square)  # An export has this operator already.
         is_enough = ops.sum(from_on(middle), axis=-1, keepdims=True) >= mass
         return ops.where(is_enough, middle, bounds[0]), ops.where(is_enough, bounds[1], middle)
 
