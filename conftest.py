@@ -20,6 +20,10 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("notebook"))  # the longest first
+
+
 def pytest_collection_finish():
     gc.freeze()  # Keras collects often, and would walk the backend's modules each time.
 

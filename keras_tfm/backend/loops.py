@@ -1,4 +1,4 @@
-"""Loops that take many small steps and write to a cache, as each backend runs them best."""
+"""Loops over steps and blocks, and what they write, as each backend runs them best."""
 
 import threading
 from collections.abc import Callable
@@ -58,6 +58,25 @@ def while_loop(cond: Callable[..., Tensor], body: Callable[..., Any], start: Any
         changed(ops.squeeze, start),
     )
     return changed(ops.expand_dims, end)
+
+
+def map_blocks(function: Callable[..., Any], blocks: tuple[Tensor, ...]) -> Any:
+    """The stacked results of `function` on each block, in the memory that one block takes."""
+    if blocks[0].shape[0] == 1:
+        return keras.tree.map_structure(lambda x: x[None], function(*(x[0] for x in blocks)))
+    if backend.NAME != "torch":
+        return ops.map(lambda block: function(*block), blocks)
+    # A list of small results would lie between the freed blocks, which glibc could then not reuse.
+    stacks = None
+    for number, block in enumerate(zip(*blocks, strict=True)):
+        results = function(*block)
+        if stacks is None:
+            stacks = keras.tree.map_structure(
+                lambda x: x.new_empty(len(blocks[0]), *x.shape), results
+            )
+        for stack, result in zip(*map(keras.tree.flatten, (stacks, results)), strict=True):
+            stack[number] = result
+    return stacks
 
 
 class ReplayedLoop:

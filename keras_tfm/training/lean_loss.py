@@ -6,13 +6,12 @@ is exact, or over one block that stands for all of it.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import keras
 from keras import ops
 
 from keras_tfm.backend import Tensor
+from keras_tfm.backend.loops import map_blocks
 from keras_tfm.kernels.dropout import mix
 from keras_tfm.kernels.fusion import fused, fused_with_gradient
 from keras_tfm.kernels.masking import MASKED_SCORE
@@ -84,7 +83,7 @@ def _sample(labels: Tensor, states: Tensor, size: int, samples: int) -> tuple[Te
     is_certain = is_label * ops.cast(ops.cumsum(is_label) <= int(_CERTAIN_SHARE * samples), "int32")
     # The states change at every step, so they seed the draw, and a resumed run needs no seed.
     key = ops.view(ops.sum(ops.abs(ops.cast(states[:8], "float32"))), "int32")
-    draws = ops.cast(mix(ops.arange(size, dtype="int32"), key), "float32") / 2**33
+    draws = ops.cast(mix(ops.arange(size, dtype="int32"), key), "float32") / 2.0**33
     ids = ops.cast(ops.top_k(draws + ops.cast(is_certain, "float32"), samples)[1], "int32")
     certain = ops.cast(ops.sum(is_certain), "float32")
     counts = ops.where(ops.take(is_certain, ids) > 0, 1.0, (size - certain) / (samples - certain))
@@ -108,7 +107,7 @@ def _log_total_of_others(
         def total_of(rows: Tensor, *columns: Tensor) -> Tensor:
             return fused(_log_total, logits_of(rows), *columns, labels)
 
-        total = ops.logsumexp(_for_each(total_of, blocks), axis=0)
+        total = ops.logsumexp(map_blocks(total_of, blocks), axis=0)
 
         def gradient(*args: Tensor, upstream: Tensor | None = None) -> tuple[Tensor, ...]:
             upstream = args[0] if upstream is None else upstream
@@ -122,19 +121,12 @@ def _log_total_of_others(
                     by_offset,
                 )
 
-            by_state, *others = _for_each(gradients_of, blocks)
+            by_state, *others = map_blocks(gradients_of, blocks)
             return ops.cast(ops.sum(ops.cast(by_state, "float32"), axis=0), states.dtype), *others
 
         return total, gradient
 
     return log_total(states, rows, offsets)
-
-
-def _for_each(function: Callable[..., Any], blocks: tuple[Tensor, ...]) -> Any:
-    """Stacked results. A loop, for a graph could otherwise hold every block's logits at once."""
-    if blocks[0].shape[0] > 1:
-        return ops.map(lambda block: function(*block), blocks)
-    return keras.tree.map_structure(lambda x: x[None], function(*(x[0] for x in blocks)))
 
 
 def _of_others(logits: Tensor, offsets: Tensor, ids: Tensor, labels: Tensor) -> Tensor:

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import keras
 import numpy as np
 import pytest
@@ -14,7 +16,6 @@ from tests.helpers import (
     random_pairs,
     small_language_model,
     small_model,
-    tensorflow_only,
     trained,
 )
 
@@ -71,8 +72,10 @@ def test_a_large_vocabulary_trains_as_if_its_logits_were_held(monkeypatch):
     options = {"sample_weight": np.arange(5.0) / 4}
     held = trained(model, *data, **options)
     monkeypatch.setattr(token_training, "_MOST_IDS_HELD", 100)
-    monkeypatch.setattr(tfm.training.loss, "cross_entropy", None)
+    lean = Mock(wraps=lean_loss.lean_cross_entropy)
+    monkeypatch.setattr(tfm.training.loss, "lean_cross_entropy", lean)
     assert_same_training(trained(model, *data, **options), held)
+    assert lean.called
 
 
 def test_only_training_samples_and_the_loss_is_saved():
@@ -100,7 +103,6 @@ def test_a_subclass_still_gets_logits():
     close(model.train_on_batch(ids, labels), exact)
 
 
-@tensorflow_only
 @pytest.mark.slow
 def test_a_step_with_64_000_ids_holds_less_than_its_logits():
     script = """
@@ -108,8 +110,9 @@ import resource, numpy as np, keras_tfm as tfm
 model = tfm.LanguageModel(64_000, hidden_dim=32, num_layers=1, num_heads=2)
 model.compile("adam", tfm.TokenLoss())
 ids = np.random.randint(4, 64_000, (64, 64))
+model.train_on_batch(ids[:1, :2], ids[:1, :2])
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 model.train_on_batch(ids, ids)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
 """
-    assert 1024 * int(python("-c", script).stdout) < 0.7 * 64 * 64 * 64_000 * 4
+    assert 1024 * int(python("-c", script, GLIBC_TUNABLES="").stdout) < 0.7 * 64 * 64 * 64_000 * 4
