@@ -25,25 +25,26 @@ def _seconds_for_a_product(dtype: str) -> float:
 
 
 @functools.cache
-def _best_seconds(*dtypes: str) -> list[float]:
+def _best_seconds() -> dict[str, float]:
     """They take turns, since a shared machine's speed can halve from one moment to the next."""
+    dtypes = ("bfloat16", "float32") if backend.NAME == "tensorflow" else ("float32",)
     rounds: list[list[float]] = []
     while len(rounds) < 2 or (len(rounds) < 60 and sum(map(sum, rounds[1:])) < 0.5):
         rounds.append(list(map(_seconds_for_a_product, dtypes)))
-    return list(map(min, zip(*rounds, strict=True)))
+    return dict(zip(dtypes, map(min, zip(*rounds, strict=True)), strict=True))
 
 
 def operations_a_second() -> float:
     """In the backend's float32 matrix product, at best."""
-    return 2 * _ROWS * _INNER * _COLUMNS / _best_seconds("float32")[0]
+    return 2 * _ROWS * _INNER * _COLUMNS / _best_seconds()["float32"]
 
 
 def gains_from_bfloat16() -> bool:
     """A processor without it emulates it, many times slower. Only oneDNN's use of it has paid."""
     if backend.NAME != "tensorflow":
         return False
-    narrow, wide = _best_seconds("bfloat16", "float32")
-    return wide > _LEAST_GAIN * narrow
+    seconds = _best_seconds()
+    return seconds["float32"] > _LEAST_GAIN * seconds["bfloat16"]
 
 
 @contextlib.contextmanager
