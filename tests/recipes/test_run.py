@@ -15,7 +15,7 @@ import pytest
 import keras_tfm as tfm
 from keras_tfm.backend import devices
 from keras_tfm.presets import PRESETS
-from keras_tfm.recipes import monitor, run, timing
+from keras_tfm.recipes import monitor, run, timing, trainer
 from keras_tfm.recipes.checkpoint import Checkpoint
 from keras_tfm.recipes.data import TrainingText
 from keras_tfm.recipes.recipe import Circumstances, complete
@@ -165,7 +165,7 @@ def test_minutes_become_steps_that_fill_the_time(monkeypatch):
             original(self, batch, logs)
 
         monkeypatch.setattr(watcher, "on_train_batch_end", tick)
-    for module in (run, timing):
+    for module in (run, timing, trainer):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
     translator = train(steps=None, dropout=0, options={"minutes": 0.5})
     assert 27 < now[0] <= 30 and translator.translate("two six") == "zwei sechs"
