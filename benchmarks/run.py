@@ -148,7 +148,7 @@ def prompts(args):
         Contestant("A forward pass with XLA", "prompts.forward_pass", shared | {"xla": True}),
     ]
     contest("A prompt of 512 tokens", "Prompts/s", contestants, args.rounds)
-    for rows, prompt, steps in ((1, 16, 250), (1, 512, 32), (16, 16, 64)):
+    for rows, prompt, steps in ((1, 16, 64), (1, 16, 250), (1, 512, 32), (16, 16, 64)):
         shared = {"rows": rows, "prompt": prompt, "steps": steps}
         contestants = [
             Contestant("keras-tfm, TensorFlow", "prompts.generating", shared),
